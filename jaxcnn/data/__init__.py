@@ -1,0 +1,1 @@
+"""Reading images and labels into NumPy arrays. Nothing here imports JAX."""

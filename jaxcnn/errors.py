@@ -1,0 +1,21 @@
+"""The errors that a user can mend. Each says what is wrong and what to do."""
+
+
+class Error(ValueError):
+    """The base of them all; the command prints it without a traceback."""
+
+
+class ModelError(Error):
+    """A model is written wrongly, or does not fit its input or its classes."""
+
+
+class DataError(Error):
+    """Images or labels are missing, damaged or of the wrong form."""
+
+
+class RunError(Error):
+    """A run cannot be saved or opened."""
+
+
+class DivergenceError(Error):
+    """The loss stopped being finite."""

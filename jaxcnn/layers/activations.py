@@ -1,0 +1,72 @@
+"""Layers that treat each number by itself."""
+
+from dataclasses import dataclass
+
+import jax
+import jax.numpy as jnp
+from jax import Array
+
+from jaxcnn.errors import ModelError
+from jaxcnn.layers.base import Arrays, Layer, is_number
+
+
+@dataclass(frozen=True)
+class Activation(Layer):
+    """A fixed function of each number."""
+
+    def function(self, x: Array) -> Array:
+        raise NotImplementedError
+
+    def apply(
+        self, params: Arrays, state: Arrays, x: Array, *, train: bool, key: Array | None
+    ) -> tuple[Array, Arrays]:
+        return self.function(x), state
+
+
+class Relu(Activation):
+    """max(x, 0)."""
+
+    def function(self, x: Array) -> Array:
+        return jax.nn.relu(x)
+
+
+class Sigmoid(Activation):
+    """1 / (1 + exp(−x))."""
+
+    def function(self, x: Array) -> Array:
+        return jax.nn.sigmoid(x)
+
+
+class Tanh(Activation):
+    """The hyperbolic tangent."""
+
+    def function(self, x: Array) -> Array:
+        return jnp.tanh(x)
+
+
+class Gelu(Activation):
+    """x · Φ(x), with the normal distribution function Φ in its usual tanh approximation."""
+
+    def function(self, x: Array) -> Array:
+        return jax.nn.gelu(x)
+
+
+@dataclass(frozen=True)
+class Dropout(Layer):
+    """In training, zero the share `rate` of the numbers and scale the rest to keep the mean."""
+
+    rate: float
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        self._require("rate", is_number(self.rate) and 0 <= self.rate < 1, "from 0 to below 1")
+
+    def apply(
+        self, params: Arrays, state: Arrays, x: Array, *, train: bool, key: Array | None
+    ) -> tuple[Array, Arrays]:
+        if not train or self.rate == 0:
+            return x, state
+        if key is None:
+            raise ModelError("Dropout draws random numbers in training: pass apply a key.")
+        kept = jax.random.bernoulli(key, 1 - self.rate, x.shape)
+        return jnp.where(kept, x / (1 - self.rate), 0), state

@@ -1,0 +1,82 @@
+"""Layers made of other layers."""
+
+from dataclasses import dataclass
+
+import jax.numpy as jnp
+from jax import Array
+
+from jaxcnn.errors import ModelError
+from jaxcnn.layers.base import Layer
+
+
+@dataclass(frozen=True, init=False)
+class Container(Layer):
+    """Feeds its input to each of its branches and joins what they give."""
+
+    layers: tuple[Layer, ...]
+
+    def __init__(self, *layers: Layer) -> None:
+        for layer in layers:
+            if not isinstance(layer, Layer):
+                name = type(self).__name__
+                raise ModelError(f"{name} takes layers, as in {name}(Relu()), not {layer!r}.")
+        object.__setattr__(self, "layers", layers)
+
+    def branches(self) -> tuple[tuple[Layer, ...], ...]:
+        return (self.layers,)
+
+    def join(self, outputs: list[Array]) -> Array:
+        return outputs[0]
+
+    def _arguments(self) -> list[str]:
+        return list(map(repr, self.layers))
+
+
+class Sequential(Container):
+    """Each layer takes the output of the one before it."""
+
+
+@dataclass(frozen=True, init=False)
+class Residual(Container):
+    """y = layers(x) + x, or layers(x) + shortcut(x) where the layers change the shape."""
+
+    shortcut: Layer | None
+
+    def __init__(self, *layers: Layer, shortcut: Layer | None = None) -> None:
+        super().__init__(*layers)
+        object.__setattr__(self, "shortcut", shortcut)
+        self._require("shortcut", isinstance(shortcut, Layer | None), "a layer")
+
+    def branches(self) -> tuple[tuple[Layer, ...], ...]:
+        return self.layers, () if self.shortcut is None else (self.shortcut,)
+
+    def join(self, outputs: list[Array]) -> Array:
+        body, shortcut = outputs
+        if body.shape != shortcut.shape:
+            raise ModelError(
+                f"its layers give {body.shape[1:]} but its shortcut gives {shortcut.shape[1:]}; "
+                'keep the size with padding="same", or project with '
+                f"shortcut=Conv({body.shape[-1]}, 1, stride=...)"
+            )
+        return body + shortcut
+
+    def _arguments(self) -> list[str]:
+        shortcut = [] if self.shortcut is None else [f"shortcut={self.shortcut!r}"]
+        return super()._arguments() + shortcut
+
+
+class Parallel(Container):
+    """Each layer is a branch; their outputs are joined along the channels."""
+
+    def __init__(self, *layers: Layer) -> None:
+        super().__init__(*layers)
+        self._require("layers", len(layers) > 0, "one branch or more")
+
+    def branches(self) -> tuple[tuple[Layer, ...], ...]:
+        return tuple((layer,) for layer in self.layers)
+
+    def join(self, outputs: list[Array]) -> Array:
+        if len({output.shape[:-1] for output in outputs}) > 1:
+            shapes = " and ".join(str(output.shape[1:]) for output in outputs)
+            raise ModelError(f"its branches give {shapes}, but only their channels may differ")
+        return jnp.concatenate(outputs, axis=-1)

@@ -1,0 +1,127 @@
+"""Layers that shrink the image."""
+
+from dataclasses import dataclass
+from math import prod
+
+import jax.numpy as jnp
+from jax import Array
+
+from jaxcnn.errors import ModelError
+from jaxcnn.layers.base import Arrays, Layer, Shape
+from jaxcnn.ops import reference
+from jaxcnn.ops.geometry import Padding, Size, Window, pair, place_window
+
+
+@dataclass(frozen=True)
+class Pool(Layer):
+    """What the windowed pools share. Without a `stride`, the windows lie side by side."""
+
+    size: Size
+    stride: Size | None = None
+    padding: Padding = "valid"
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        self._require_size("size")
+        if self.stride is not None:
+            self._require_size("stride")
+        self._require_padding(self.padding)
+
+    def window(self, shape: Shape) -> Window:
+        window = place_window(shape, self.size, self.stride or self.size, self.padding)
+        if any(max(slide.before, slide.after) >= slide.size for slide in window):
+            raise ModelError(f"a window of shape {pair(self.size)} would hold only padding")
+        return window
+
+
+@dataclass(frozen=True)
+class MaxPool(Pool):
+    """The largest value in each window."""
+
+    def apply(
+        self, params: Arrays, state: Arrays, x: Array, *, train: bool, key: Array | None
+    ) -> tuple[Array, Arrays]:
+        return reference.max_pool(x, self.window(x.shape)), state
+
+
+@dataclass(frozen=True)
+class SumPool(Pool):
+    """The sum of each window."""
+
+    def apply(
+        self, params: Arrays, state: Arrays, x: Array, *, train: bool, key: Array | None
+    ) -> tuple[Array, Arrays]:
+        return reference.sum_pool(x, self.window(x.shape)), state
+
+
+@dataclass(frozen=True)
+class MeanPool(Pool):
+    """The mean of each window. Padding does not count."""
+
+    def apply(
+        self, params: Arrays, state: Arrays, x: Array, *, train: bool, key: Array | None
+    ) -> tuple[Array, Arrays]:
+        window = self.window(x.shape)
+        pixels = reference.pixels_per_window(window).astype(x.dtype)
+        return reference.sum_pool(x, window) / pixels[None, :, :, None], state
+
+
+@dataclass(frozen=True)
+class Subsample(Pool):
+    """LeNet's pooling: the sum of each window, times a gain, plus a bias; one of each per map."""
+
+    def init(self, key: Array, shape: Shape) -> tuple[Arrays, Arrays]:
+        maps = shape[-1]
+        return {"gain": jnp.ones(maps) / prod(pair(self.size)), "b": jnp.zeros(maps)}, {}
+
+    def apply(
+        self, params: Arrays, state: Arrays, x: Array, *, train: bool, key: Array | None
+    ) -> tuple[Array, Arrays]:
+        return self.weigh(params, reference.sum_pool(x, self.window(x.shape))), state
+
+    def weigh(self, params: Arrays, sums: Array) -> Array:
+        gain, bias = (reference.per_channel(params[name], sums) for name in ("gain", "b"))
+        return sums * gain + bias
+
+
+@dataclass(frozen=True)
+class GlobalMeanPool(Layer):
+    """The mean of each map: (height, width, maps) becomes (maps,)."""
+
+    def apply(
+        self, params: Arrays, state: Arrays, x: Array, *, train: bool, key: Array | None
+    ) -> tuple[Array, Arrays]:
+        return _pixels(x).mean(axis=1), state
+
+
+@dataclass(frozen=True)
+class GlobalMaxPool(Layer):
+    """The largest value of each map: (height, width, maps) becomes (maps,)."""
+
+    def apply(
+        self, params: Arrays, state: Arrays, x: Array, *, train: bool, key: Array | None
+    ) -> tuple[Array, Arrays]:
+        return _pixels(x).max(axis=1), state
+
+
+@dataclass(frozen=True)
+class Crop(Layer):
+    """The centre of the image, `size` pixels large."""
+
+    size: Size
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        self._require_size("size")
+
+    def apply(
+        self, params: Arrays, state: Arrays, x: Array, *, train: bool, key: Array | None
+    ) -> tuple[Array, Arrays]:
+        rows, columns = place_window(x.shape, self.size, stride=1, padding="valid")
+        top, left = (rows.count - 1) // 2, (columns.count - 1) // 2
+        return x[:, top : top + rows.size, left : left + columns.size], state
+
+
+def _pixels(x: Array) -> Array:
+    rows, columns = place_window(x.shape, size=1, stride=1, padding="valid")
+    return x.reshape(len(x), rows.count * columns.count, x.shape[-1])

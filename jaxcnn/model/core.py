@@ -1,0 +1,128 @@
+"""`init` and `apply`: the pure functions that everything else is built on."""
+
+from functools import partial
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+from jax import Array, lax
+from jax.typing import ArrayLike
+
+from jaxcnn.errors import ModelError
+from jaxcnn.layers import Conv, Layer
+from jaxcnn.layers.base import Shape
+from jaxcnn.layers.containers import Container
+from jaxcnn.model.graph import Graph, Node, all_nodes, blaming, node_key, to_graph, walk
+from jaxcnn.model.plan import fuse
+from jaxcnn.model.shapes import summarize
+from jaxcnn.ops.tuned import to_images, to_planes
+
+Tree = dict[str, dict[str, Any]]  # layer name, then array name
+
+
+def init(model: Layer, key: Array, shape: Shape) -> tuple[Tree, Tree]:
+    """Draw the parameters and the first state for inputs of `shape`: (height, width, channels).
+
+    >>> from jaxcnn import parse_model
+    >>> params, state = init(parse_model("Conv(20, 9), Dense(10)"), jax.random.key(0), (28, 28, 1))
+    >>> params["conv1"]["w"].shape, params["dense1"]["w"].shape
+    ((9, 9, 1, 20), (8000, 10))
+    """
+    summarize(model, shape)
+    return _init(model, key, tuple(shape))
+
+
+def apply(
+    model: Layer,
+    params: Tree,
+    state: Tree,
+    images: ArrayLike,
+    *,
+    train: bool = False,
+    key: Array | None = None,
+    tuned: bool | None = None,
+) -> tuple[Array, Tree]:
+    """The model's outputs for a batch of float NHWC images, and its new state.
+
+    With `train`, batch norm uses the batch's statistics and dropout draws from `key`. The layers
+    compute in the type of `images`. `tuned` forces the fusion plan (True) or plain `lax`
+    operations (False); by default a CPU runs the plan and other devices run `lax`.
+    """
+    if not jnp.issubdtype(jnp.result_type(images), jnp.floating):
+        raise ModelError("apply takes float images; divide 8-bit images by 255 first.")
+    check_fit(model, params, state, jnp.shape(images)[1:])
+    return _apply(model, params, state, images, key, train, tuned)
+
+
+def check_fit(model: Layer, params: Tree, state: Tree, shape: Shape) -> None:
+    """Raise ModelError unless these are the arrays that `model` needs for inputs of `shape`."""
+    for row in summarize(model, shape):
+        for needed, tree in (row.params, params), (row.state, state):
+            wanted, given = jax.tree.map(jnp.shape, (needed, tree.get(row.node.name, {})))
+            if wanted != given:
+                with blaming(row.node, row.input_shape):
+                    raise ModelError(f"that needs arrays of shapes {wanted}, but it has {given}")
+
+
+def prune(model: Layer, params: Tree, state: Tree) -> Tree:
+    """Zero the absent connections, which an optimiser that mixes weights may have moved."""
+    return params | {
+        node.name: node.layer.prune(params[node.name], state.get(node.name, {}))
+        for node in all_nodes(to_graph(model))
+        if isinstance(node.layer, Conv)
+    }
+
+
+@partial(jax.jit, static_argnames=("model", "shape"))
+def _init(model: Layer, key: Array, shape: Shape) -> tuple[Tree, Tree]:
+    params, state = {}, {}
+    for row in summarize(model, shape):
+        if row.params or row.state:
+            node = row.node
+            params[node.name], state[node.name] = node.layer.init(
+                node_key(key, node), row.input_shape
+            )
+    return _without_empty(params), _without_empty(state)
+
+
+@partial(jax.jit, static_argnames=("model", "train", "tuned"))
+def _apply(
+    model: Layer,
+    params: Tree,
+    state: Tree,
+    images: Array,
+    key: Array | None,
+    train: bool,
+    tuned: bool | None,
+) -> tuple[Array, Tree]:
+    def run(graph: Graph, x: Array) -> tuple[Array, Tree]:
+        new_state = dict(state)
+
+        def visit(node: Node, x: Array, outputs: list[Array]) -> Array:
+            if isinstance(node.layer, Container):
+                return node.layer.join(outputs)
+            y, new_state[node.name] = node.layer.apply(
+                params.get(node.name, {}),
+                state.get(node.name, {}),
+                x,
+                train=train,
+                key=None if key is None else node_key(key, node),
+            )
+            return y
+
+        return walk(graph, x, visit), _without_empty(new_state)
+
+    def plain() -> tuple[Array, Tree]:
+        return run(to_graph(model), images)
+
+    def fused() -> tuple[Array, Tree]:
+        planes, new_state = run(fuse(to_graph(model)), to_planes(images))
+        return to_images(planes), new_state
+
+    if tuned is None:
+        return lax.platform_dependent(cpu=fused, default=plain)
+    return fused() if tuned else plain()
+
+
+def _without_empty(tree: Tree) -> Tree:
+    return {name: arrays for name, arrays in tree.items() if arrays}

@@ -1,0 +1,130 @@
+"""The fusion plan: a model's graph rewritten to run on the tuned CPU operations.
+
+The plan computes what the model does, from the same parameters under the same names. Between
+its steps, images travel as planes (see `jaxcnn.ops.tuned`).
+"""
+
+from collections.abc import Callable
+from dataclasses import dataclass, replace
+from functools import partial
+
+from jax import Array
+
+from jaxcnn import layers
+from jaxcnn.layers.base import Arrays, Layer, Shape
+from jaxcnn.layers.pooling import Pool
+from jaxcnn.layers.weighted import add_bias
+from jaxcnn.model.graph import Graph, Node
+from jaxcnn.ops import reference, tuned
+
+# Exact types throughout: a user's subclass may compute something else.
+_ELEMENTWISE = (layers.Relu, layers.Sigmoid, layers.Tanh, layers.Gelu)
+_POOLS = (layers.MaxPool, layers.MeanPool, layers.SumPool, layers.Subsample)
+_ANY_LAYOUT = (*_ELEMENTWISE, layers.Standardize, layers.Residual, layers.Parallel)
+
+
+@dataclass(frozen=True)
+class Step(Layer):
+    """A step of the plan that draws no random numbers and leaves the state alone."""
+
+    function: Callable[[Arrays, Arrays, Array], Array]
+
+    def apply(
+        self, params: Arrays, state: Arrays, x: Array, *, train: bool, key: Array | None
+    ) -> tuple[Array, Arrays]:
+        return self.function(params, state, x), state
+
+
+@dataclass(frozen=True)
+class OnImages(Layer):
+    """A layer with no tuned form, such as a user's own, given the NHWC batch that it expects."""
+
+    layer: Layer
+
+    def apply(
+        self, params: Arrays, state: Arrays, x: Array, *, train: bool, key: Array | None
+    ) -> tuple[Array, Arrays]:
+        y, state = self.layer.apply(params, state, tuned.to_images(x), train=train, key=key)
+        return tuned.to_planes(y), state
+
+
+@dataclass(frozen=True)
+class TunedBatchNorm(Layer):
+    layer: layers.BatchNorm
+
+    def apply(
+        self, params: Arrays, state: Arrays, x: Array, *, train: bool, key: Array | None
+    ) -> tuple[Array, Arrays]:
+        return self.layer.apply(params, state, x, train=train, key=key, normalize=tuned.batch_norm)
+
+
+def fuse(graph: Graph) -> Graph:
+    """Rewrite a graph into its plan.
+
+    >>> from jaxcnn import parse_model
+    >>> from jaxcnn.model.graph import to_graph
+    >>> [node.name for node in fuse(to_graph(parse_model("Conv(8, 3), Relu(), MaxPool(2)")))]
+    ['conv1', 'maxpool1', 'conv1', 'relu1']
+    """
+    plan: list[Node] = []
+    for index, node in enumerate(graph):
+        layer = node.layer
+        if type(layer) is layers.Conv:
+            convolve = partial(_convolve, layer, _pool_ahead(graph[index + 1 :]))
+            plan += [Node(node.name, Step(convolve)), Node(node.name, _BIAS)]
+        elif type(layer) is layers.Whiten:
+            plan.append(Node(node.name, Step(partial(_whiten, layer))))
+        elif isinstance(layer, Pool) and type(layer) in _POOLS:
+            # A bias and a ReLU keep the order of a map's values, so they can wait until a max
+            # pool has thrown most of those values away.
+            place = len(plan)
+            while type(layer) is layers.MaxPool and place and plan[place - 1].layer in _CAN_WAIT:
+                place -= 1
+            plan.insert(place, Node(node.name, Step(partial(_pool, layer))))
+        elif type(layer) is layers.BatchNorm:
+            plan.append(Node(node.name, TunedBatchNorm(layer)))
+        elif type(layer) in _ANY_LAYOUT:
+            plan.append(replace(node, branches=tuple(map(fuse, node.branches))))
+        else:
+            plan.append(Node(node.name, OnImages(layer)))
+    return tuple(plan)
+
+
+_BIAS = Step(lambda params, state, x: add_bias(params, x))
+_CAN_WAIT = (_BIAS, layers.Relu())
+
+
+def _pool_ahead(graph: Graph) -> Pool | None:
+    layer = next((node.layer for node in graph if type(node.layer) not in _ELEMENTWISE), None)
+    return layer if isinstance(layer, Pool) and type(layer) in _POOLS else None
+
+
+def _image_shape(planes: Array) -> Shape:
+    height, width, batch, channels = planes.shape
+    return batch, height, width, channels
+
+
+def _convolve(
+    conv: layers.Conv, pool: Pool | None, params: Arrays, state: Arrays, x: Array
+) -> Array:
+    rows, columns = conv.window(_image_shape(x))
+    if pool is not None and pool.padding == "valid":
+        # Leave out the last rows and columns if the pool will not read them.
+        down, across = pool.window((1, rows.count, columns.count, 1))
+        rows = replace(rows, count=rows.count + down.after)
+        columns = replace(columns, count=columns.count + across.after)
+    return tuned.conv(x, conv.prune(params, state)["w"], (rows, columns))
+
+
+def _whiten(layer: layers.Whiten, params: Arrays, state: Arrays, x: Array) -> Array:
+    return add_bias(state, _convolve(layer.as_conv(x.shape[-1]), None, state, {}, x))
+
+
+def _pool(layer: Pool, params: Arrays, state: Arrays, x: Array) -> Array:
+    window = layer.window(_image_shape(x))
+    if isinstance(layer, layers.MaxPool):
+        return tuned.max_pool(x, window)
+    sums = tuned.sum_pool(x, window)
+    if isinstance(layer, layers.MeanPool):
+        return sums / reference.pixels_per_window(window).astype(x.dtype)[:, :, None, None]
+    return layer.weigh(params, sums) if isinstance(layer, layers.Subsample) else sums

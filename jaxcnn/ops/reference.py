@@ -1,0 +1,64 @@
+"""Convolution, pooling and normalisation as plain `lax` operations on NHWC batches.
+
+GPUs and TPUs run these, and the tests hold the tuned operations to them.
+"""
+
+import jax.numpy as jnp
+import numpy as np
+from jax import Array, lax
+
+from jaxcnn.ops.geometry import Window
+
+
+def conv(x: Array, w: Array, window: Window) -> Array:
+    """y[n, i, j, o] = Σ x[n, i·stride + a, j·stride + b, c] · w[a, b, c, o] over a, b and c."""
+    strides = [slide.stride for slide in window]
+    return lax.conv_general_dilated(
+        x, w, strides, _padding(window), dimension_numbers=("NHWC", "HWIO", "NHWC")
+    )
+
+
+def max_pool(x: Array, window: Window) -> Array:
+    """The largest value in each window. Among ties, the first gets the gradient."""
+    return lax.reduce_window(x, -jnp.inf, lax.max, *_pool_geometry(window))
+
+
+def sum_pool(x: Array, window: Window) -> Array:
+    """The sum of each window."""
+    return lax.reduce_window(x, 0.0, lax.add, *_pool_geometry(window))
+
+
+def pixels_per_window(window: Window) -> np.ndarray:
+    """How many pixels of the image, padding not counted, lie in each window."""
+    counts = []
+    for slide in window:
+        starts = np.arange(slide.count) * slide.stride - slide.before
+        counts.append(np.minimum(starts + slide.size, slide.length) - np.maximum(starts, 0))
+    return np.outer(*counts)
+
+
+def batch_norm(x: Array, gain: Array, bias: Array, epsilon: float) -> tuple[Array, Array, Array]:
+    """Normalise each channel over the batch. Returns the result, the means and the variances."""
+    axes = tuple(range(x.ndim - 1))
+    mean, variance = x.mean(axes), x.var(axes)
+    return scale_channels(x, gain * lax.rsqrt(variance + epsilon), bias, mean), mean, variance
+
+
+def scale_channels(x: Array, gain: Array, bias: Array, centre: Array) -> Array:
+    """(x − centre) · gain + bias, with one of each per channel."""
+    return (x - per_channel(centre, x)) * per_channel(gain, x) + per_channel(bias, x)
+
+
+def per_channel(values: Array, x: Array) -> Array:
+    """One value per channel, with the rank and type that broadcast against `x`."""
+    return lax.broadcast_to_rank(values.astype(x.dtype), x.ndim)
+
+
+def _padding(window: Window) -> list[tuple[int, int]]:
+    return [(slide.before, max(slide.after, 0)) for slide in window]
+
+
+def _pool_geometry(window: Window) -> tuple[tuple[int, ...], tuple[int, ...], list]:
+    rows, columns = window
+    sizes, strides = (1, rows.size, columns.size, 1), (1, rows.stride, columns.stride, 1)
+    return sizes, strides, [(0, 0), *_padding(window), (0, 0)]

@@ -1,0 +1,107 @@
+"""Convolution with fewer multiplications, by Winograd's minimal filtering.
+
+Along one axis, `m` outputs of a kernel `g` of `k` weights on the pixels `d` are
+
+    y = Aᵀ [(G g) ⊙ (Bᵀ d)]
+
+which takes m + k − 1 multiplications instead of m · k. In two dimensions, a 4×4 tile of a 3×3
+convolution takes 36 instead of 144. The constant matrices A, G and B are applied once per
+channel, while the multiplications are needed for every pair of channels, so this pays when
+channels are many.
+"""
+
+from functools import cache, partial, reduce
+
+import jax.numpy as jnp
+import numpy as np
+from jax import Array, lax
+
+from jaxcnn.ops.geometry import Slide, Window
+from jaxcnn.ops.tuned.linear import linear, materialize
+
+# Opposite pairs put zeros into the matrices, and magnitudes near one keep rounding small.
+_POINTS = (0, 1, -1, 2, -2, 0.5, -0.5)
+LARGEST_PATCH = len(_POINTS) + 1
+
+
+def conv(x: Array, w: Array, window: Window, tile: tuple[int, int]) -> Array:
+    """Convolve the planes `x` with the HWIO kernel `w` at stride 1, a `tile` at a time."""
+    inputs, kernels, outputs = zip(*map(_transforms, window, tile))
+    tiles = linear(partial(_to_tiles, *inputs), partial(_from_tiles, *inputs), x)
+    transform = np.kron(*kernels).astype(w.dtype)
+    w = (transform @ w.reshape(transform.shape[1], -1)).reshape(*tiles.shape[:2], *w.shape[2:])
+    products = jnp.einsum("pqijbc,pqco->pqijbo", tiles, w)
+    return linear(partial(_from_tiles, *outputs), partial(_to_tiles, *outputs), products)
+
+
+@cache
+def _transforms(slide: Slide, tile: int) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+    """Bᵀ, G and A for one axis; Bᵀ and A for all tiles at once, as (point, tile, pixel).
+
+    Convolving is the transpose of multiplying polynomials. That is done by evaluating both at
+    some points (A and G), multiplying the values, and interpolating (B).
+    """
+    patch = slide.tiled(tile)
+
+    def evaluation(terms: int) -> np.ndarray:
+        finite = np.vander(_POINTS[: patch.size - 1], terms, increasing=True)
+        return np.vstack([finite, np.eye(terms)[-1]])  # The last point is infinity.
+
+    def along_axis(matrix: np.ndarray, before: int, length: int) -> np.ndarray:
+        pixels = np.arange(matrix.shape[1])[:, None] + np.arange(patch.count) * tile - before
+        return np.tensordot(matrix, pixels[..., None] == np.arange(length), 1)
+
+    interpolation = np.linalg.inv(evaluation(patch.size)).T.round(12)
+    return (
+        along_axis(interpolation, slide.before, slide.length),
+        evaluation(slide.size),
+        along_axis(evaluation(tile), 0, slide.count),
+    )
+
+
+def _to_tiles(rows: np.ndarray, columns: np.ndarray, x: Array) -> Array:
+    """Planes to (row point, column point, tile row, tile column, batch, channels)."""
+    pixels, lines, tiles = _numbering(rows, columns)
+    x = materialize(lax.collapse(x, 0, 2))
+    x = _sparse_product(_flat(rows), x, pixels, lines)
+    x = _sparse_product(_flat(columns), x, lines.T, tiles.T)
+    return x.reshape(len(rows), len(columns), rows.shape[1], columns.shape[1], *x.shape[1:])
+
+
+def _from_tiles(rows: np.ndarray, columns: np.ndarray, x: Array) -> Array:
+    """The transpose of `_to_tiles`."""
+    pixels, lines, tiles = _numbering(rows, columns)
+    x = _sparse_product(_flat(columns).T, lax.collapse(x, 0, 4), tiles.T, lines.T)
+    x = _sparse_product(_flat(rows).T, x, lines, pixels)
+    return x.reshape(*pixels.shape, *x.shape[1:])
+
+
+def _flat(transform: np.ndarray) -> np.ndarray:
+    return transform.reshape(-1, transform.shape[2])
+
+
+def _numbering(rows: np.ndarray, columns: np.ndarray) -> tuple[np.ndarray, ...]:
+    """Where each cell lies in memory before, between and after the two passes, as 2-D grids."""
+    (p, down, height), (q, across, width) = rows.shape, columns.shape
+    pixels = np.arange(height * width).reshape(height, width)
+    lines = np.arange(p * down * width).reshape(p * down, width)
+    tiles = np.arange(p * q * down * across).reshape(p, q, down, across)
+    return pixels, lines, tiles.transpose(0, 2, 1, 3).reshape(p * down, q * across)
+
+
+def _sparse_product(matrix: np.ndarray, x: Array, source: np.ndarray, target: np.ndarray) -> Array:
+    """The `y` with y[target] = matrix @ x[source], for a matrix that is mostly zeros.
+
+    As a weighted sum of a few gathers, one pass over memory does the padding, the cutting into
+    overlapping tiles, the transform and the reordering.
+    """
+    terms = max(1, np.count_nonzero(matrix, axis=1).max())
+    nonzero = np.argsort(matrix == 0, axis=1, kind="stable")[:, :terms]
+    weights = np.take_along_axis(matrix, nonzero, axis=1).astype(x.dtype)
+    row, column = np.unravel_index(np.argsort(target, axis=None), target.shape)
+    products = (
+        weights[row, term, None, None]
+        * x.at[source[nonzero[row, term], column]].get(mode="promise_in_bounds")
+        for term in range(terms)
+    )
+    return materialize(reduce(jnp.add, products))

@@ -1,0 +1,65 @@
+"""Which images each step trains on."""
+
+import itertools
+from collections.abc import Iterator
+from dataclasses import dataclass
+
+import numpy as np
+
+from jaxcnn.data.dataset import Split
+from jaxcnn.training.step import Batch
+
+
+def count_steps(images: int, batch_size: int, epochs: float) -> int:
+    """The steps that `fit` takes, for a schedule. An epoch's last batch may be a short one.
+
+    >>> count_steps(images=250, batch_size=100, epochs=2)
+    6
+    """
+    return max(1, round(epochs * -(-images // batch_size)))
+
+
+@dataclass(frozen=True)
+class Batches:
+    """Each epoch shows every image once, in an order that depends on the seed and the epoch."""
+
+    split: Split
+    size: int
+    seed: int
+    shuffle: bool
+
+    @property
+    def per_epoch(self) -> int:
+        return count_steps(len(self.split), self.size, epochs=1)
+
+    def stacks(self, steps: int, count: int, capacity: int) -> Iterator[tuple[int, int, Batch]]:
+        """(first step, steps, batches) for `count` steps at a time.
+
+        Every stack has room for `capacity` batches, so that one compiled program takes them all.
+        """
+        waiting = np.empty((0, self.size), np.int64)
+        orders = map(self._order, itertools.count())
+        for first in range(0, steps, count):
+            taken = min(count, steps - first)
+            if len(waiting) < taken:
+                epochs = -(-(taken - len(waiting)) // self.per_epoch)
+                waiting = np.concatenate([waiting, *itertools.islice(orders, epochs)])
+            yield first, taken, self._stack(waiting[:taken], capacity)
+            waiting = waiting[taken:]
+
+    def _order(self, epoch: int) -> np.ndarray:
+        """A row of image numbers for each step; a filler is its number minus the count."""
+        count = len(self.split)
+        order = np.arange(count)
+        if self.shuffle:
+            np.random.default_rng([self.seed, epoch]).shuffle(order)
+        # Real images fill up the last batch, so that batch norm sees nothing strange.
+        fillers = order[: -count % self.size] - count
+        return np.concatenate([order, fillers]).reshape(-1, self.size)
+
+    def _stack(self, rows: np.ndarray, capacity: int) -> Batch:
+        images = np.zeros((capacity, self.size, *self.split.images.shape[1:]), np.uint8)
+        labels = np.zeros((capacity, self.size), np.int32)
+        images[: len(rows)] = self.split.images[rows]
+        labels[: len(rows)] = np.where(rows < 0, -1, self.split.labels[rows])
+        return Batch(images, labels)

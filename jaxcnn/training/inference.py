@@ -1,0 +1,84 @@
+"""Using a trained run: probabilities for images, and accuracy on labelled ones."""
+
+from dataclasses import dataclass
+from functools import lru_cache, partial
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax import Array, lax
+from numpy.typing import ArrayLike
+
+from jaxcnn.data.dataset import Split, as_images
+from jaxcnn.errors import DataError
+from jaxcnn.layers import Layer
+from jaxcnn.model.core import Tree, apply
+from jaxcnn.training.augment import View, view_of
+from jaxcnn.training.placement import Placement, Workload, default_device, place, prediction_batch
+from jaxcnn.training.run import Run
+
+
+@dataclass(frozen=True)
+class Evaluation:
+    accuracy: float  # from 0 to 1
+    count: int
+
+
+def predict(run: Run, images: ArrayLike) -> np.ndarray:
+    """The probability of each of `run.classes`, one row for each image.
+
+    `images` is N×H×W or NHWC, in 0..255 or as floats in 0..1. A single image is a batch of one.
+    """
+    images = np.asarray(images)
+    if images.shape in (run.input_shape, run.input_shape[:2]):
+        images = images[None]
+    images = as_images(images)
+    if images.shape[1:] != run.input_shape:
+        raise DataError(f"The run takes images of shape {run.input_shape}, not {images.shape[1:]}.")
+    size = prediction_batch(Workload.of(run.model, run.input_shape), len(images))
+    placement, compute = _predictor(run.model, run.input_shape, run.loss, run.views, size, default_device())
+    weights = run.params, run.state
+    if len(placement.devices) > 1:
+        weights = placement.replicate(jax.device_get(weights))
+    results = []
+    for start in range(0, len(images), size):
+        batch = images[start : start + size]
+        if len(batch) < size:
+            batch = np.concatenate([batch, np.zeros((size - len(batch), *run.input_shape), np.uint8)])
+        results.append(compute(weights, placement.share(batch, 0) if len(placement.devices) > 1 else batch))
+    return np.concatenate(results)[: len(images)]
+
+
+@lru_cache(maxsize=64)
+def _predictor(model, shape, loss, views, size, device):
+    placement = place(Workload.of(model, shape), size, train=False)
+    return placement, jax.jit(partial(probabilities, model, loss, views, placement.on_cpu))
+
+
+def evaluate(run: Run, split: Split) -> Evaluation:
+    """How many of the labelled images the run gets right. Classes are matched by name."""
+    if not isinstance(split, Split) or not len(split):
+        raise DataError(f"evaluate takes some labelled images, such as data.test, not {split!r}.")
+    labels = split.relabelled(run.classes).labels
+    right = predict(run, split.images).argmax(axis=1) == labels
+    return Evaluation(float(right.mean()), len(split))
+
+
+def probabilities(
+    model: Layer, loss: str, views: tuple[View, ...], tuned: bool, weights: tuple[Tree, Tree],
+    images: Array,
+) -> Array:  # fmt: skip
+    """From uint8 images to probabilities, averaged over the views."""
+
+    def of_images(images: Array) -> Array:
+        outputs, _ = apply(model, *weights, images.astype(jnp.float32) / 255, tuned=tuned)
+        outputs = lax.collapse(outputs, 1)
+        if loss == "cross_entropy":
+            return jax.nn.softmax(outputs)
+        # Squared error trains the outputs themselves towards probabilities, but only roughly.
+        outputs -= jnp.minimum(outputs.min(1, keepdims=True), 0) - 1e-30
+        return outputs / outputs.sum(1, keepdims=True)
+
+    if len(views) == 1:
+        return of_images(images)
+    return lax.map(lambda view: of_images(view_of(images, view)), np.int32(views)).mean(0)

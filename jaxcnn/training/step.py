@@ -1,0 +1,115 @@
+"""One step of training, and many of them in one compiled call."""
+
+from dataclasses import dataclass
+from functools import partial
+from typing import Any, NamedTuple
+
+import jax
+import jax.numpy as jnp
+import optax
+from jax import Array, lax
+
+from jaxcnn.layers import Layer
+from jaxcnn.model.core import Tree, apply, prune
+from jaxcnn.ops import losses
+from jaxcnn.training.augment import Augment
+
+
+@dataclass(frozen=True)
+class Program:
+    """All that is compiled into the step. Equal programs are compiled once."""
+
+    model: Layer
+    optimizer: optax.GradientTransformationExtraArgs
+    loss: str
+    label_smoothing: float
+    augment: Augment
+    average: float
+    dtype: str
+    tuned: bool
+    pieces: int
+
+
+class Carry(NamedTuple):
+    """All that a step changes."""
+
+    params: Tree
+    state: Tree
+    optimizer_state: Any
+    average: Tree | None
+
+
+class Batch(NamedTuple):
+    """Images with their labels. The label -1 marks an image that only fills up the batch."""
+
+    images: Any
+    labels: Any
+
+
+def train_step(
+    program: Program, carry: Carry, batch: Batch, step: Array, key: Array
+) -> tuple[Carry, Array]:
+    """Learn from a batch. Also returns its mean loss and its share of right answers."""
+    augment_key, model_key = jax.random.split(jax.random.fold_in(key, step))
+    images = program.augment(batch.images.astype(jnp.float32) / 255, augment_key)
+    weights = (batch.labels >= 0).astype(jnp.float32)
+    examples = images.astype(program.dtype), batch.labels, weights / weights.sum()
+
+    def loss_of(params: Tree, images: Array, labels: Array, weights: Array) -> tuple[Array, Any]:
+        outputs, state = apply(
+            program.model, params, carry.state, images, train=True, key=model_key,
+            tuned=program.tuned,
+        )  # fmt: skip
+        outputs = lax.collapse(outputs, 1).astype(jnp.float32)
+        targets = losses.targets(labels, outputs.shape[1], program.label_smoothing)
+        loss = jnp.sum(weights * losses.LOSSES[program.loss](outputs, targets))
+        return loss, (jnp.sum(jnp.where(outputs.argmax(1) == labels, weights, 0)), state)
+
+    gradient_of = partial(jax.value_and_grad(loss_of, has_aux=True), carry.params)
+    if program.pieces == 1:
+        (loss, (accuracy, state)), gradient = gradient_of(*examples)
+    else:
+        (loss, (accuracy, _)), gradient = _sum_over_pieces(gradient_of, examples, program.pieces)
+        state = carry.state
+
+    updates, optimizer_state = program.optimizer.update(
+        gradient,
+        carry.optimizer_state,
+        carry.params,
+        # For optimisers that watch the loss or search along a line; others ignore these.
+        value=loss,
+        grad=gradient,
+        value_fn=lambda params: loss_of(params, *examples)[0],
+    )
+    params = prune(program.model, optax.apply_updates(carry.params, updates), state)
+    average = carry.average
+    if average is not None:
+        # Early on, the average looks back over a tenth of the steps so far at most.
+        share = jnp.maximum(1 - program.average, 10 / (step.astype(jnp.float32) + 10))
+        average = optax.incremental_update(params, average, share)
+    return Carry(params, state, optimizer_state, average), jnp.stack([loss, accuracy])
+
+
+def train_steps(
+    program: Program, carry: Carry, batches: Batch, first: Array, count: Array, key: Array
+) -> tuple[Carry, Array]:
+    """Take steps `first` onwards on the first `count` of a stack of batches."""
+
+    key = jax.random.wrap_key_data(key)
+
+    def body(index: Array, value: tuple[Carry, Array]) -> tuple[Carry, Array]:
+        carry, scores = value
+        batch = Batch(batches.images[index], batches.labels[index])
+        carry, score = train_step(program, carry, batch, first + index, key)
+        return carry, scores.at[index].set(score)
+
+    return lax.fori_loop(0, count, body, (carry, jnp.zeros((len(batches.labels), 2), jnp.float32)))
+
+
+def _sum_over_pieces(function: Any, arrays: tuple[Array, ...], pieces: int) -> Any:
+    """Add up `function` of each piece of the batch, which keeps its activations in the cache."""
+    # Every n-th image, so that each device has its part of each piece.
+    stacks = [array.reshape(-1, pieces, *array.shape[1:]).swapaxes(0, 1) for array in arrays]
+    zeros = optax.tree.zeros_like(jax.eval_shape(function, *(stack[0] for stack in stacks)))
+    add = lambda total, piece: (optax.tree.add(total, function(*piece)), None)  # noqa: E731
+    return lax.scan(add, zeros, stacks)[0]
