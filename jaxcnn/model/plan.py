@@ -8,7 +8,7 @@ from collections.abc import Callable
 from dataclasses import dataclass, replace
 from functools import partial
 
-from jax import Array
+from jax import Array, lax
 
 from jaxcnn import layers
 from jaxcnn.layers.base import Arrays, Layer, Shape
@@ -72,6 +72,8 @@ def fuse(graph: Graph) -> Graph:
         if type(layer) is layers.Conv:
             convolve = partial(_convolve, layer, _pool_ahead(graph[index + 1 :]))
             plan += [Node(node.name, Step(convolve)), Node(node.name, _BIAS)]
+        elif type(layer) is layers.Dense:
+            plan.append(Node(node.name, Step(_dense)))
         elif type(layer) is layers.Whiten:
             plan.append(Node(node.name, Step(partial(_whiten, layer))))
         elif isinstance(layer, Pool) and type(layer) in _POOLS:
@@ -114,6 +116,11 @@ def _convolve(
         rows = replace(rows, count=rows.count + down.after)
         columns = replace(columns, count=columns.count + across.after)
     return tuned.conv(x, conv.prune(params, state)["w"], (rows, columns))
+
+
+def _dense(params: Arrays, state: Arrays, x: Array) -> Array:
+    rows = lax.collapse(tuned.to_images(x), 1)
+    return add_bias(params, tuned.matmul(rows, params["w"].astype(x.dtype)))
 
 
 def _whiten(layer: layers.Whiten, params: Arrays, state: Arrays, x: Array) -> Array:

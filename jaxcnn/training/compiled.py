@@ -12,16 +12,15 @@ from jaxcnn.layers import Layer
 from jaxcnn.layers.base import Shape
 from jaxcnn.model.core import Tree, init
 from jaxcnn.model.shapes import summarize
+from jaxcnn.training.placement import Placement
 from jaxcnn.training.step import Carry, Program, train_steps
 
-# XLA aborts the process when one core has waited 40 s for another, as after Ctrl-Z or sleep.
-_CPU_OPTIONS = {"xla_cpu_collective_call_terminate_timeout_seconds": 1_000_000}
 _optimizers: dict[tuple, optax.GradientTransformationExtraArgs] = {}
 
 
 @lru_cache(maxsize=32)
-def compiled_steps(program: Program, on_cpu: bool) -> Callable[..., tuple[Carry, Array]]:
-    return jax.jit(partial(train_steps, program), compiler_options=_CPU_OPTIONS if on_cpu else None)
+def compiled_steps(program: Program, placement: Placement) -> Callable[..., tuple[Carry, Array]]:
+    return placement.jit(partial(train_steps, program))
 
 
 @partial(jax.jit, static_argnames=("program", "shape"))

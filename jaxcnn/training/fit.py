@@ -29,7 +29,7 @@ from jaxcnn.training.step import Batch, Carry, Program
 DTYPES = ("float32", "bfloat16")
 _RECORDS = 20  # The history has about this many, or more if the run is long.
 _STACK_BYTES = 4_000_000
-_CPU_STACK_WORK = 10_000_000_000  # about half a second, so that Ctrl-C and progress are prompt
+_CPU_STACK_WORK = 8_000_000_000  # under a second, so that Ctrl-C and progress are prompt
 
 
 @dataclass(frozen=True)
@@ -102,7 +102,7 @@ def fit(
     check_fit(model, carry.params, carry.state, data.shape)
     carry = carry._replace(state=carry.state | _measured_state(model, data))
     carry, key_data = placement.replicate((jax.device_get(carry), jax.random.key_data(key)))
-    take_steps = compiled_steps(program, placement.on_cpu)
+    take_steps = compiled_steps(program, placement)
 
     def advance(carry: Carry, first: int, count: int, stack: Batch) -> tuple[Carry, jax.Array]:
         stack = placement.share(stack, axis=1)

@@ -52,7 +52,7 @@ def predict(run: Run, images: ArrayLike) -> np.ndarray:
 @lru_cache(maxsize=64)
 def _predictor(model, shape, loss, views, size, device):
     placement = place(Workload.of(model, shape), size, train=False)
-    return placement, jax.jit(partial(probabilities, model, loss, views, placement.on_cpu))
+    return placement, placement.jit(partial(probabilities, model, loss, views, placement.on_cpu))
 
 
 def evaluate(run: Run, split: Split) -> Evaluation:

@@ -7,6 +7,7 @@ devices, so batch norm, dropout and a user's own layer mean what they do on one 
 """
 
 import os
+from collections.abc import Callable
 from dataclasses import dataclass
 from functools import cache, lru_cache
 from math import prod
@@ -20,6 +21,7 @@ from jaxlib import xla_client
 from jaxcnn import layers
 from jaxcnn.layers.base import Layer, Shape
 from jaxcnn.model.shapes import summarize
+from jaxcnn.ops.tuned import CORES
 
 # Work is counted in multiply-adds. A core must have this much of a forward pass to do, and so
 # much more for each parameter whose gradient it has to exchange, to be worth waiting for.
@@ -29,6 +31,8 @@ WORK_PER_ACTIVATION = 20
 # Activations that a core works on at a time. Beyond that they fall out of the cache.
 CACHED_ACTIVATIONS = 1_000_000
 ACCELERATOR_ACTIVATIONS = 200_000_000
+# XLA aborts the process when one core has waited 40 s for another, as after Ctrl-Z or sleep.
+OPTIONS = {"xla_cpu_collective_call_terminate_timeout_seconds": 1_000_000}
 
 
 @dataclass(frozen=True)
@@ -66,6 +70,17 @@ class Placement:
     @property
     def on_cpu(self) -> bool:
         return self.devices[0].platform == "cpu"
+
+    def jit(self, function: Callable) -> Callable:
+        """Compile `function` for these devices."""
+        if len(self.devices) == 1:
+            return jax.jit(function)
+
+        def on_mesh(*arguments: Any) -> Any:
+            with jax.sharding.use_abstract_mesh(_sharding(self.devices, None).mesh.abstract_mesh):
+                return function(*arguments)
+
+        return jax.jit(on_mesh, compiler_options=dict(OPTIONS))
 
     def replicate(self, tree: Any) -> Any:
         return jax.device_put(tree, _sharding(self.devices, None))
@@ -122,5 +137,5 @@ def _cores() -> tuple[Any, ...]:
 
 @cache
 def _sharding(devices: tuple[Any, ...], axis: int | None) -> NamedSharding:
-    spec = PartitionSpec() if axis is None else PartitionSpec(*[None] * axis, "batch")
-    return NamedSharding(Mesh(np.array(devices), ("batch",)), spec)
+    spec = PartitionSpec() if axis is None else PartitionSpec(*[None] * axis, CORES)
+    return NamedSharding(Mesh(np.array(devices), (CORES,)), spec)

@@ -5,10 +5,10 @@ one long run of memory, so that slicing, padding and gathering pixels move whole
 small the image is or however few its channels.
 """
 
-from jaxcnn.ops.tuned.convolution import conv
-from jaxcnn.ops.tuned.linear import materialize
+from jaxcnn.ops.tuned.convolution import CORES, conv
 from jaxcnn.ops.tuned.normalization import batch_norm
 from jaxcnn.ops.tuned.pooling import max_pool, sum_pool
+from jaxcnn.ops.tuned.product import matmul
 from jaxcnn.ops.tuned.windows import to_images, to_planes
 
-__all__ = ["batch_norm", "conv", "materialize", "max_pool", "sum_pool", "to_images", "to_planes"]
+__all__ = ["CORES", "batch_norm", "conv", "matmul", "max_pool", "sum_pool", "to_images", "to_planes"]

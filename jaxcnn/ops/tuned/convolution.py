@@ -4,14 +4,18 @@ from collections.abc import Callable
 from itertools import product
 from math import prod
 
+import jax
 import jax.numpy as jnp
 from jax import Array
+from jax.sharding import PartitionSpec
 
 from jaxcnn.ops.geometry import Window
 from jaxcnn.ops.tuned import patches, winograd
 
 Tile = tuple[int, int]
 Lowering = Callable[[Array, Array, Window, Tile], Array]
+
+CORES = "jaxcnn_cores"  # the mesh axis along which the batch may be shared
 
 # Costs are counted in multiply-adds of a large matrix product.
 MOVE = 12  # to write one number to memory and read it back
@@ -20,10 +24,18 @@ LANES = 16  # A product's width is in effect rounded up to whole vector register
 
 def conv(x: Array, w: Array, window: Window) -> Array:
     """Convolve the planes `x` with the HWIO kernel `w` in the cheapest way."""
-    lowering, tile = cheapest(window, *x.shape[2:], maps=w.shape[3])
-    # Winograd's transforms magnify rounding errors, which 16-bit numbers cannot afford.
-    wide = jnp.promote_types(x.dtype, jnp.float32)
-    return lowering(x.astype(wide), w.astype(wide), window, tile).astype(x.dtype)
+
+    def convolve(x: Array, w: Array) -> Array:
+        lowering, tile = cheapest(window, *x.shape[2:], maps=w.shape[3])
+        # Winograd's transforms magnify rounding errors, which 16-bit numbers cannot afford.
+        wide = jnp.promote_types(x.dtype, jnp.float32)
+        return lowering(x.astype(wide), w.astype(wide), window, tile).astype(x.dtype)
+
+    if CORES not in jax.sharding.get_abstract_mesh().auto_axes:
+        return convolve(x, w)
+    # The lowerings merge the batch with other axes, where the compiler cannot follow its shares.
+    planes, whole = PartitionSpec(None, None, CORES), PartitionSpec()
+    return jax.shard_map(convolve, in_specs=(planes, whole), out_specs=planes, check_vma=False)(x, w)
 
 
 def cheapest(window: Window, batch: int, channels: int, maps: int) -> tuple[Lowering, Tile]:

@@ -13,6 +13,7 @@ from jax import Array, lax
 
 from jaxcnn.ops.geometry import Window
 from jaxcnn.ops.tuned.linear import linear, materialize
+from jaxcnn.ops.tuned.product import matmul
 from jaxcnn.ops.tuned.windows import overlap_add, pad, to_images
 
 
@@ -20,8 +21,8 @@ def conv(x: Array, w: Array, window: Window, tile: tuple[int, int]) -> Array:
     """Convolve the planes `x` with the HWIO kernel `w`, one `tile` of outputs to a patch."""
     rows, columns = window
     patches = _patches(x, (rows.tiled(tile[0]), columns.tiled(tile[1])))
-    y = patches @ _tile_kernel(w, window, tile)
-    down, across, batch, _ = y.shape
+    down, across, batch, _ = patches.shape
+    y = matmul(lax.collapse(patches, 0, 3), _tile_kernel(w, window, tile))
     y = y.reshape(down, across, batch, *tile, -1).transpose(0, 3, 1, 4, 2, 5)
     return y.reshape(down * tile[0], across * tile[1], batch, -1)[: rows.count, : columns.count]
 
@@ -56,7 +57,7 @@ def _patches(x: Array, window: Window) -> Array:
             slice_sizes=(len(images), rows.size, columns.size * channels),
             mode="promise_in_bounds",
         )
-        return lax.collapse(patches, 3)
+        return lax.collapse(materialize(patches), 3)
 
     def transpose(patches: Array) -> Array:
         patches = patches.reshape(*patches.shape[:3], rows.size, columns.size, channels)

@@ -1,7 +1,7 @@
 """Pooling as elementwise arithmetic on the pixels of a window.
 
 The gradient of `lax.reduce_window` visits one element at a time. Here it is a broadcast and a
-select, which run on whole vectors and fuse with their neighbours.
+mask, which run on whole vectors and fuse with their neighbours.
 """
 
 from functools import partial, reduce
@@ -41,14 +41,16 @@ def _max_pool_jvp(window: Window, primals: tuple, tangents: tuple) -> tuple[Arra
     (x,), (dx,) = primals, tangents
     rows, columns = window
     largest = max_pool(x, window)
-    winner = jnp.zeros(largest.shape, jnp.int32)
+    winner = jnp.zeros(largest.shape, jnp.float32)
     # From last to first, so that the first of tied pixels wins.
     for place, pixel in reversed(list(enumerate(window_pixels(x, window, -jnp.inf)))):
         winner = jnp.where(pixel == largest, place, winner)
-    places = np.arange(rows.size * columns.size).reshape(1, rows.size, 1, columns.size, 1, 1)
-    chosen = materialize(winner)[:, None, :, None] == places
+    places = np.arange(rows.size * columns.size, dtype=np.float32)
+    distance = materialize(winner)[:, None, :, None] - places.reshape(1, rows.size, 1, -1, 1, 1)
+    # One at the winner and zero elsewhere. A comparison here would compile to a branch.
+    chosen = jnp.maximum(1 - jnp.abs(distance), 0).astype(x.dtype)
     windows = linear(partial(_to_windows, window=window), partial(_from_windows, window=window), dx)
-    return largest, materialize(jnp.where(chosen, windows, 0).sum((1, 3)))
+    return largest, materialize((chosen * windows).sum((1, 3)))
 
 
 def _to_windows(x: Array, window: Window) -> Array:

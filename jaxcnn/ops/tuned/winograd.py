@@ -18,6 +18,7 @@ from jax import Array, lax
 
 from jaxcnn.ops.geometry import Slide, Window
 from jaxcnn.ops.tuned.linear import linear, materialize
+from jaxcnn.ops.tuned.product import matmul
 
 # Opposite pairs put zeros into the matrices, and magnitudes near one keep rounding small.
 _POINTS = (0, 1, -1, 2, -2, 0.5, -0.5)
@@ -29,8 +30,8 @@ def conv(x: Array, w: Array, window: Window, tile: tuple[int, int]) -> Array:
     inputs, kernels, outputs = zip(*map(_transforms, window, tile))
     tiles = linear(partial(_to_tiles, *inputs), partial(_from_tiles, *inputs), x)
     transform = np.kron(*kernels).astype(w.dtype)
-    w = (transform @ w.reshape(transform.shape[1], -1)).reshape(*tiles.shape[:2], *w.shape[2:])
-    products = jnp.einsum("pqijbc,pqco->pqijbo", tiles, w)
+    w = (transform @ w.reshape(transform.shape[1], -1)).reshape(-1, *w.shape[2:])
+    products = matmul(tiles.reshape(len(w), -1, x.shape[-1]), w).reshape(*tiles.shape[:-1], -1)
     return linear(partial(_from_tiles, *outputs), partial(_to_tiles, *outputs), products)
 
 
