@@ -1,6 +1,6 @@
 """Labelled images in the one form that training and prediction use."""
 
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
@@ -64,6 +64,7 @@ class Dataset:
     train: Split
     test: Split
     source: str = ""
+    validation: float = 0.0  # the share of the source's training images that became `test`
 
     def __post_init__(self) -> None:
         if len(self.classes) < 2 or not len(self.train):
@@ -103,7 +104,11 @@ class Dataset:
         if not 0 < count < len(self.train):
             raise DataError(f"Cannot validate on {share:g} of {len(self.train)} images.")
         held_out = np.random.default_rng(0).permutation(len(self.train)) < count
-        return replace(self, train=self.train[~held_out], test=self.train[held_out])
+        return Dataset(self.train[~held_out], self.train[held_out], self.source, share)
+
+    def flags(self) -> dict[str, Any]:
+        """The flags with which the command loads these images again."""
+        return {"data": self.source or None, "validation": self.validation or None}
 
 
 def labelled(images: ArrayLike, labels: ArrayLike) -> Split:

@@ -32,20 +32,21 @@ class Batches:
     def per_epoch(self) -> int:
         return count_steps(len(self.split), self.size, epochs=1)
 
-    def stacks(self, steps: int, count: int, capacity: int) -> Iterator[tuple[int, int, Batch]]:
-        """(first step, steps, batches) for `count` steps at a time.
+    def stacks(self, steps: int, capacity: int, period: int) -> Iterator[tuple[int, int, Batch]]:
+        """(first step, steps, batches), with a break after every `period` steps.
 
         Every stack has room for `capacity` batches, so that one compiled program takes them all.
         """
         waiting = np.empty((0, self.size), np.int64)
         orders = map(self._order, itertools.count())
-        for first in range(0, steps, count):
-            taken = min(count, steps - first)
-            if len(waiting) < taken:
-                epochs = -(-(taken - len(waiting)) // self.per_epoch)
+        first = 0
+        while first < steps:
+            count = min(capacity, steps - first, period - first % period)
+            if len(waiting) < count:
+                epochs = -(-(count - len(waiting)) // self.per_epoch)
                 waiting = np.concatenate([waiting, *itertools.islice(orders, epochs)])
-            yield first, taken, self._stack(waiting[:taken], capacity)
-            waiting = waiting[taken:]
+            yield first, count, self._stack(waiting[:count], capacity)
+            first, waiting = first + count, waiting[count:]
 
     def _order(self, epoch: int) -> np.ndarray:
         """A row of image numbers for each step; a filler is its number minus the count."""

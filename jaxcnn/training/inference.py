@@ -1,5 +1,6 @@
 """Using a trained run: probabilities for images, and accuracy on labelled ones."""
 
+from collections.abc import Callable
 from dataclasses import dataclass
 from functools import lru_cache, partial
 
@@ -14,7 +15,7 @@ from jaxcnn.errors import DataError
 from jaxcnn.layers import Layer
 from jaxcnn.model.core import Tree, apply
 from jaxcnn.training.augment import View, view_of
-from jaxcnn.training.placement import Placement, Workload, default_device, place, prediction_batch
+from jaxcnn.training.placement import Placement, for_prediction
 from jaxcnn.training.run import Run
 
 
@@ -35,24 +36,18 @@ def predict(run: Run, images: ArrayLike) -> np.ndarray:
     images = as_images(images)
     if images.shape[1:] != run.input_shape:
         raise DataError(f"The run takes images of shape {run.input_shape}, not {images.shape[1:]}.")
-    size = prediction_batch(Workload.of(run.model, run.input_shape), len(images))
-    placement, compute = _predictor(run.model, run.input_shape, run.loss, run.views, size, default_device())
-    weights = run.params, run.state
-    if len(placement.devices) > 1:
+    placement, size = for_prediction(run.model, run.input_shape, len(images))
+    compute = _compiled(run.model, run.loss, run.views, placement)
+    weights, shared = (run.params, run.state), len(placement.devices) > 1
+    if shared:
         weights = placement.replicate(jax.device_get(weights))
-    results = []
+    results = [np.empty((0, len(run.classes)), np.float32)]
     for start in range(0, len(images), size):
         batch = images[start : start + size]
         if len(batch) < size:
-            batch = np.concatenate([batch, np.zeros((size - len(batch), *run.input_shape), np.uint8)])
-        results.append(compute(weights, placement.share(batch, 0) if len(placement.devices) > 1 else batch))
+            batch = np.pad(batch, [(0, size - len(batch)), (0, 0), (0, 0), (0, 0)])
+        results.append(compute(weights, placement.share(batch, axis=0) if shared else batch))
     return np.concatenate(results)[: len(images)]
-
-
-@lru_cache(maxsize=64)
-def _predictor(model, shape, loss, views, size, device):
-    placement = place(Workload.of(model, shape), size, train=False)
-    return placement, placement.jit(partial(probabilities, model, loss, views, placement.on_cpu))
 
 
 def evaluate(run: Run, split: Split) -> Evaluation:
@@ -82,3 +77,8 @@ def probabilities(
     if len(views) == 1:
         return of_images(images)
     return lax.map(lambda view: of_images(view_of(images, view)), np.int32(views)).mean(0)
+
+
+@lru_cache(maxsize=32)
+def _compiled(model: Layer, loss: str, views: tuple[View, ...], placement: Placement) -> Callable:
+    return placement.jit(partial(probabilities, model, loss, views, placement.on_cpu))

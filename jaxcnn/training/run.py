@@ -16,7 +16,6 @@ class Metrics:
     epoch: float
     loss: float
     accuracy: float
-    seconds: float  # of training so far, without compiling
 
 
 @dataclass(frozen=True, eq=False)
@@ -31,17 +30,18 @@ class Run:
     loss: str = "cross_entropy"  # which says how outputs become probabilities
     views: tuple[tuple[int, int, bool], ...] = ((0, 0, False),)  # see `Augment.views`
     history: tuple[Metrics, ...] = field(default=(), repr=False)
+    seconds: float = 0.0  # of training, without compiling
     flags: tuple[str, ...] = field(default=(), repr=False)  # the lines of config.flags
 
 
 def flag_lines(settings: dict[str, Any]) -> tuple[str, ...]:
     """Settings as the lines of a flagfile; those without a value are left out.
 
-    >>> flag_lines({"epochs": 3, "shuffle": False, "data": ""})
+    >>> flag_lines({"epochs": 3, "shuffle": False, "data": None})
     ('--epochs=3', '--noshuffle')
     """
     return tuple(
         f"--{'' if value else 'no'}{name}" if isinstance(value, bool) else f"--{name}={value}"
         for name, value in settings.items()
-        if value not in (None, "")
+        if value is not None
     )

@@ -91,11 +91,11 @@ def train_step(
 
 
 def train_steps(
-    program: Program, carry: Carry, batches: Batch, first: Array, count: Array, key: Array
+    program: Program, carry: Carry, batches: Batch, first: Array, count: Array, seed: Array
 ) -> tuple[Carry, Array]:
     """Take steps `first` onwards on the first `count` of a stack of batches."""
 
-    key = jax.random.wrap_key_data(key)
+    key = jax.random.key(seed)
 
     def body(index: Array, value: tuple[Carry, Array]) -> tuple[Carry, Array]:
         carry, scores = value

@@ -1,0 +1,67 @@
+"""The optimisers and learning-rate schedules that a `Config` can name, built from optax."""
+
+from typing import Any
+
+import jax
+import optax
+
+from jaxcnn.model.core import Tree
+
+# Each optimiser's usual learning rate.
+OPTIMIZERS = {"sgd": 0.01, "adam": 0.001, "muon": 0.02}
+SCHEDULES = ("constant", "linear", "cosine")
+
+
+def make_schedule(name: str, peak: float, warmup: float, steps: int) -> optax.Schedule:
+    """Rise to `peak` over the share `warmup` of the steps, then stay there or fall to zero."""
+    rising = min(round(warmup * steps), steps - 1)
+    after = {
+        "constant": optax.constant_schedule(peak),
+        "linear": optax.linear_schedule(peak, 0.0, steps - rising),
+        "cosine": optax.cosine_decay_schedule(peak, steps - rising),
+    }[name]
+    if not rising:
+        return after
+    return optax.join_schedules([optax.linear_schedule(peak / rising, peak, rising), after], [rising])
+
+
+def make_optimizer(
+    name: str, rate: optax.Schedule, momentum: float, weight_decay: float, hidden: set[str]
+) -> optax.GradientTransformation:
+    """Weight decay acts on kernels and matrices, not on biases and gains.
+
+    Muon makes each update of the `hidden` layers' weights nearly orthogonal, so that all
+    directions learn at one pace. The other parameters get Adam, at a fraction of the rate.
+    """
+
+    def is_matrix(params: Tree) -> Any:
+        return jax.tree.map(lambda array: array.ndim > 1, params)
+
+    def adam(rate: optax.Schedule) -> optax.GradientTransformation:
+        return optax.adamw(rate, momentum, 0.95, weight_decay=weight_decay, mask=is_matrix)
+
+    def optimizer_of(path: tuple, _: Any) -> str:
+        return "muon" if path[0].key in hidden and path[-1].key == "w" else "adam"
+
+    def as_matrix(params: Tree) -> Any:
+        axes = optax.contrib.MuonDimensionNumbers
+        return jax.tree.map(lambda w: axes(tuple(range(w.ndim - 1)), w.ndim - 1), params)
+
+    decay = optax.add_decayed_weights(weight_decay, is_matrix)
+    if name == "sgd":
+        return optax.chain(decay, optax.sgd(rate, momentum or None))
+    if name == "adam":
+        return adam(rate)
+    muon = optax.chain(
+        optax.contrib.scale_by_muon(ns_steps=NS, beta=momentum, weight_dimension_numbers=as_matrix),
+        decay,
+        optax.scale_by_learning_rate(rate),
+    )
+    return optax.partition(
+        {"muon": muon, "adam": adam(lambda step: ADAM_SHARE * rate(step))},
+        lambda params: jax.tree.map_with_path(optimizer_of, params),
+    )
+
+
+NS = 3
+ADAM_SHARE = 0.2
