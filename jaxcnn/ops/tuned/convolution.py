@@ -17,9 +17,11 @@ Lowering = Callable[[Array, Array, Window, Tile], Array]
 
 CORES = "jaxcnn_cores"  # the mesh axis along which the batch may be shared
 
-# Costs are counted in multiply-adds of a large matrix product.
-MOVE = 12  # to write one number to memory and read it back
-LANES = 16  # A product's width is in effect rounded up to whole vector registers.
+# Costs are counted in the multiply-adds of a large matrix product.
+GATHER = 12  # to copy one number into a patch
+TRANSFORM = 24  # to take one number through Winograd's transforms
+KERNEL = 32  # to prepare one weight, which matters when patches are few
+LANES = 8  # A matrix's width counts in whole vector registers.
 
 
 def conv(x: Array, w: Array, window: Window) -> Array:
@@ -40,24 +42,20 @@ def conv(x: Array, w: Array, window: Window) -> Array:
 
 def cheapest(window: Window, batch: int, channels: int, maps: int) -> tuple[Lowering, Tile]:
     """The lowering and tile with the least estimated cost of arithmetic and memory traffic."""
-    rows, columns = window
-    width = lambda count: -(-count // LANES) * LANES  # noqa: E731
-    costs: dict[tuple[Lowering, Tile], float] = {}
+    costs: dict[tuple[Lowering, Tile], int] = {}
     for down, across in product(range(1, 5), repeat=2):
-        tile, patch = (down, across), (rows.tiled(down), columns.tiled(across))
-        tiles = batch * prod(slide.count for slide in patch)
+        tile, patch = (down, across), (window[0].tiled(down), window[1].tiled(across))
+        count = batch * prod(slide.count for slide in patch)
         pixels = prod(slide.size for slide in patch)
-        if 3 not in tile:  # Odd tiles would straddle the windows of a 2×2 pool.
-            inputs, outputs = pixels * channels, down * across * maps
-            costs[patches.conv, tile] = tiles * (
-                inputs * width(outputs) + MOVE * (inputs + outputs)
-            ) + 4 * MOVE * inputs * outputs
-        if all(
-            slide.stride == 1 and slide.size > 1 and cut.size <= winograd.LARGEST_PATCH
-            for slide, cut in zip(window, patch)
-        ):
-            costs[winograd.conv, tile] = pixels * (
-                tiles * (channels * width(maps) + 1.5 * MOVE * (channels + width(maps)))
-                + 4 * MOVE * channels * maps
-            )
+        if max(tile) <= 2:
+            row = _padded(down * across * maps) * (count + KERNEL) + GATHER * count
+            costs[patches.conv, tile] = pixels * channels * row
+        if winograd.supports(window, tile):
+            inputs, outputs = _padded(channels), _padded(maps)
+            point = inputs * outputs * (count + KERNEL) + TRANSFORM * count * (inputs + outputs)
+            costs[winograd.conv, tile] = pixels * point
     return min(costs, key=costs.__getitem__)
+
+
+def _padded(width: int) -> int:
+    return -(-width // LANES) * LANES

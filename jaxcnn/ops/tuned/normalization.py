@@ -1,5 +1,8 @@
-"""Batch normalisation with a gradient that sums over the batch twice, where autodiff's does so
-five times."""
+"""Batch normalisation with its derivative written out.
+
+The gradient then needs only two sums over the batch, and both can be exchanged between cores at
+once. Autodiff would need more, one after another.
+"""
 
 from functools import partial
 
@@ -8,7 +11,7 @@ import jax.numpy as jnp
 from jax import Array, lax
 
 from jaxcnn.ops.reference import per_channel, scale_channels
-from jaxcnn.ops.tuned.linear import linear, materialize
+from jaxcnn.ops.tuned.linear import materialize
 
 
 @partial(jax.custom_jvp, nondiff_argnums=(3,))
@@ -29,22 +32,10 @@ def _batch_norm_jvp(epsilon: float, primals: tuple, tangents: tuple) -> tuple[tu
     dmean, dvariance = _channel_means(dx), 2 * _channel_means(centred * dx)
     scale = gain * inverse_deviation
     dscale = (dgain - scale * inverse_deviation * dvariance / 2) * inverse_deviation
-    dy = (
-        dx * per_channel(scale, x)
-        + centred * spread(dscale, x.shape)
-        + spread(dbias - scale * dmean, x.shape)
-    )
+    dshift = dbias - scale * dmean
+    dy = dx * per_channel(scale, x) + centred * per_channel(dscale, x) + per_channel(dshift, x)
     return (y, mean, variance), (dy, dmean, dvariance)
 
 
-def spread(values: Array, shape: tuple[int, ...]) -> Array:
-    """Broadcast one value per channel to `shape`."""
-    return linear(lambda values: jnp.broadcast_to(values, shape), _channel_sums, values)
-
-
-def _channel_sums(x: Array) -> Array:
-    return x.sum(range(x.ndim - 1))
-
-
 def _channel_means(x: Array) -> Array:
-    return _channel_sums(x) * (x.shape[-1] / x.size)
+    return x.mean(range(x.ndim - 1))

@@ -22,11 +22,17 @@ from jaxcnn.ops.tuned.product import matmul
 
 # Opposite pairs put zeros into the matrices, and magnitudes near one keep rounding small.
 _POINTS = (0, 1, -1, 2, -2, 0.5, -0.5)
-LARGEST_PATCH = len(_POINTS) + 1
+
+
+def supports(window: Window, tile: tuple[int, int]) -> bool:
+    return all(
+        slide.stride == 1 and slide.size > 1 and slide.tiled(count).size <= len(_POINTS) + 1
+        for slide, count in zip(window, tile)
+    )
 
 
 def conv(x: Array, w: Array, window: Window, tile: tuple[int, int]) -> Array:
-    """Convolve the planes `x` with the HWIO kernel `w` at stride 1, a `tile` at a time."""
+    """Convolve the planes `x` with the HWIO kernel `w`, a `tile` of outputs at a time."""
     inputs, kernels, outputs = zip(*map(_transforms, window, tile))
     tiles = linear(partial(_to_tiles, *inputs), partial(_from_tiles, *inputs), x)
     transform = np.kron(*kernels).astype(w.dtype)

@@ -1,0 +1,134 @@
+import csv
+import json
+import os
+import subprocess
+import sys
+from pathlib import Path
+
+import jax
+import numpy as np
+import pytest
+from PIL import Image
+
+import jaxcnn as jc
+from jaxcnn.cli import main as entry
+from jaxcnn.recipes import RECIPES
+
+GLYPHS = ("--recipe=digits5x5", "--epochs=2")
+
+
+@pytest.fixture
+def command(capsys, tmp_path, monkeypatch):
+    """Runs the command in this process, in an empty folder. Gives (status, stdout, stderr)."""
+    monkeypatch.chdir(tmp_path)
+    monkeypatch.setattr(entry, "use_compilation_cache", lambda: None)
+    return lambda *arguments: (entry.main(list(map(str, arguments))), *capsys.readouterr())
+
+
+def python(*arguments, cwd):
+    return subprocess.run([sys.executable, *arguments], cwd=cwd, capture_output=True, text=True)
+
+
+def test_from_nothing_to_a_prediction(command, tmp_path, mini):
+    trained = python("-m", "jaxcnn", "train", cwd=tmp_path)
+    assert trained.returncode == 0, trained.stderr
+    assert "loss" in trained.stderr and not set("\r\x1b") & set(trained.stderr)
+    score = json.loads(command("evaluate", "runs/fast-1", "--json")[1])
+    assert score["accuracy"] >= 0.98 and score["count"] == 2000
+    assert f"Test accuracy: {score['accuracy']:.2%}" in trained.stdout
+    compiled = Path(os.environ["JAXCNN_CACHE"], "compiled")
+    assert any(compiled.iterdir()) and not compiled.stat().st_mode & 0o077
+
+    Image.fromarray(mini.test.images[0, :, :, 0]).resize((56, 56)).save("=digit.png")
+    answer = json.loads(command("predict", "runs/fast-1", "=digit.png", "--json")[1])
+    assert (answer["input"], answer["label"]) == ("=digit.png", str(mini.test.labels[0]))
+    assert 0.5 < answer["confidence"] <= 1
+
+    np.savez("more.npz", x_test=mini.test.images[:3])
+    to_file = "predict", "runs/fast-1", "=digit.png", "more.npz", "--output=answers.csv"
+    assert command(*to_file)[0] == 0 and command(*to_file)[0] == 1
+    rows = list(csv.DictReader(Path("answers.csv").read_text().splitlines()))
+    assert [row["input"] for row in rows] == ["'=digit.png", *(f"more.npz[{i}]" for i in range(3))]
+    assert [int(row["label"]) for row in rows[1:]] == mini.test.labels[:3].tolist()
+    assert "dense2" in command("summary", "runs/fast-1")[1]
+
+
+def test_config_flags_repeats_a_run(command):
+    assert command("train", *GLYPHS, "--seed", "7", "--shuffle", "--out=a")[0] == 0
+    assert command("train", "--flagfile=a/config.flags", "--out=b")[0] == 0
+    first, second = jc.load("a"), jc.load("b")
+    assert {"--seed=7", "--epochs=2.0", "--shuffle", "--learning_rate=0.01"} <= set(first.flags)
+    assert (first.flags, first.history) == (second.flags, second.history)
+    assert (first.params["dense1"]["w"] == second.params["dense1"]["w"]).all()
+
+
+def test_runs_are_never_overwritten(command):
+    assert command("train", *GLYPHS)[0] == command("train", *GLYPHS)[0] == 0
+    assert sorted(path.name for path in Path("runs").iterdir()) == ["digits5x5-1", "digits5x5-2"]
+    status, _, error = command("train", *GLYPHS, "--out=runs/digits5x5-1")
+    assert status == 1 and "already holds a run" in error and "loss" not in error
+
+
+def test_a_flagfile_as_people_write_it(command):
+    text = '# mine\r\n\r\n  --model="Conv(2, 3, padding=\'same\'), Dense(4)" \r\n--input_shape 8,8,3'
+    Path("my.flags").write_text(text, encoding="utf-8-sig")
+    status, table, _ = command("summary", "--flagfile", "my.flags")
+    assert status == 0 and table.split()[-3:] == ["total", "572", "3,968"]
+
+
+@pytest.mark.parametrize(
+    ("arguments", "message"),
+    [
+        (["trian"], "no verb 'trian'"),
+        (["train", "--epoch=3"], "Did you mean: epochs"),
+        (["train", "--epochs=many"], "epochs"),
+        (["train", "--batch_size=0"], "batch_size must be"),
+        (["train", "--optimizer=rmsprop"], "sgd or adam or muon"),
+        (["train", "--shift=-1"], "shift must be"),
+        (["train", "--recipe=best"], "no recipe 'best'"),
+        (["train", "--data=nowhere"], "nowhere: There is no such data"),
+        (["train", "--flagfile=none.flags"], "none.flags: No such file"),
+        (["train", "--model=Dense(3)", "--out=a"], "10 classes"),
+        (["train", "--model=Conv(8, 40)"], "conv1"),
+        (["train", *GLYPHS, "--learning_rate=1e30", "--out=a"], "finite at step"),
+        (["train", "mnist"], "Cannot use 'mnist'"),
+        (["evaluate"], "Usage: jaxcnn evaluate RUN"),
+        (["evaluate", "nowhere"], "nowhere: There is no model.safetensors"),
+        (["summary", "--input_shape=28"], "like 28,28,1"),
+    ],
+    ids=str,
+)
+def test_a_mistake_gets_one_message_and_leaves_nothing(command, arguments, message):
+    status, out, error = command(*arguments)
+    assert status and not out and message in error and error.count("jaxcnn: ") == 1
+    assert not list(Path().iterdir())
+
+
+def test_help_and_recipes(command):
+    assert all(verb in command("--help")[1] for verb in entry.VERBS)
+    assert "--label_smoothing" in command("train", "--help")[1]
+    assert [line.split()[0] for line in command("recipes")[1].splitlines()] == list(RECIPES)
+    assert "--momentum=0.95" in command("recipes", "conv9x9")[1]
+
+
+def test_importing_changes_nothing(tmp_path):
+    script = """
+import sys, jax, optax
+from absl import flags
+from jax._src import xla_bridge
+before = dict(jax.config.values), set(flags.FLAGS)
+import jaxcnn, jaxcnn.cli.main
+assert before == (dict(jax.config.values), set(flags.FLAGS))
+assert not xla_bridge.backends_are_initialized()
+assert not {"matplotlib", "PIL", "pooch"} & set(sys.modules)
+"""
+    result = python("-c", script, cwd=tmp_path)
+    assert result.returncode == 0, result.stderr
+
+
+def test_a_cache_that_others_can_write_to_is_not_used(tmp_path, monkeypatch):
+    monkeypatch.setenv("JAXCNN_CACHE", str(tmp_path))
+    (tmp_path / "compiled").mkdir()
+    (tmp_path / "compiled").chmod(0o777)
+    entry.use_compilation_cache()
+    assert not jax.config.jax_compilation_cache_dir

@@ -1,0 +1,54 @@
+import gzip
+import hashlib
+import threading
+from functools import partial
+from http.server import SimpleHTTPRequestHandler, ThreadingHTTPServer
+
+import numpy as np
+import pytest
+
+import jaxcnn as jc
+from jaxcnn.data.download import DOWNLOADS, Download
+from jaxcnn.data.idx import FILES
+from tests.helpers import idx_bytes
+
+
+@pytest.fixture
+def mirrors(tmp_path, monkeypatch):
+    """Points `mnist` at folders of a loopback server: `good`, `corrupt` or one that is absent."""
+    arrays = [np.zeros((2, 5, 5), np.uint8), np.uint8([0, 1])] * 2
+    contents = [gzip.compress(idx_bytes(array)) for array in arrays]
+    for folder, extra in ("good", b""), ("corrupt", b"!"):
+        (tmp_path / folder).mkdir()
+        for name, content in zip(FILES, contents):
+            (tmp_path / folder / f"{name}.gz").write_bytes(content + extra)
+    handler = partial(SimpleHTTPRequestHandler, directory=tmp_path)
+    monkeypatch.setenv("JAXCNN_CACHE", str(tmp_path / "cache"))
+    monkeypatch.setenv("no_proxy", "127.0.0.1")
+
+    def use(*folders):
+        addresses = tuple(f"http://127.0.0.1:{server.server_port}/{name}/" for name in folders)
+        checksums = tuple(hashlib.md5(content).hexdigest() for content in contents)
+        monkeypatch.setitem(DOWNLOADS, "mnist", Download(addresses, checksums, ("no", "yes")))
+
+    with ThreadingHTTPServer(("127.0.0.1", 0), handler) as server:
+        threading.Thread(target=server.serve_forever, args=(0.01,)).start()
+        yield use
+        server.shutdown()
+
+
+def test_falls_back_to_a_good_mirror_and_downloads_once(mirrors, capsys):
+    mirrors("absent", "corrupt", "good")
+    assert jc.load_data("mnist").classes == ("no", "yes")
+    assert "t10k-labels-idx1-ubyte.gz: 100%" in capsys.readouterr().err
+    mirrors("absent")
+    assert len(jc.load_data("mnist").train) == 2
+    assert capsys.readouterr().err == ""
+
+
+@pytest.mark.parametrize(("folder", "reason"), [("absent", "HTTPError"), ("corrupt", "checksum")])
+def test_failure_says_what_to_fetch_and_keeps_nothing(mirrors, tmp_path, folder, reason):
+    mirrors(folder)
+    with pytest.raises(jc.Error, match=f"{reason}.*t10k-labels-idx1-ubyte.gz.*--data=FOLDER"):
+        jc.load_data("mnist")
+    assert not list((tmp_path / "cache" / "mnist").iterdir())

@@ -1,0 +1,44 @@
+import struct
+from dataclasses import dataclass
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+
+import jaxcnn as jc
+
+
+@dataclass(frozen=True)
+class Centre(jc.Layer):
+    """A user's own layer that has weights and state, mixes the batch and knows it is NHWC."""
+
+    strength: float = 1.0
+
+    def init(self, key, shape):
+        return {"rows": jax.random.normal(key, (shape[0],))}, {"calls": jnp.zeros((), jnp.int32)}
+
+    def apply(self, params, state, x, *, train, key):
+        if train:
+            x, state = x - self.strength * x.mean(0, keepdims=True), {"calls": state["calls"] + 1}
+        return x + params["rows"][None, :, None, None], state
+
+
+def assert_close(actual, expected, tolerance=2e-5):
+    """Trees agree to `tolerance` of each array's largest value, or of 0.1 if that is more."""
+    assert jax.tree.structure(actual) == jax.tree.structure(expected)
+    for (path, got), wanted in zip(jax.tree.leaves_with_path(actual), jax.tree.leaves(expected)):
+        assert np.shape(got) == np.shape(wanted), path
+        scale = max(float(np.abs(wanted).max()), 0.1)
+        np.testing.assert_allclose(
+            got, wanted, rtol=0, atol=tolerance * scale, err_msg=str(path), equal_nan=False
+        )
+
+
+def random_data(count=12, shape=(6, 6, 1), classes=3):
+    images = np.random.default_rng(0).integers(0, 256, (count, *shape), np.uint8)
+    labels = np.arange(count) % classes
+    return jc.Dataset.from_arrays(images, labels, images, labels)
+
+
+def idx_bytes(array):
+    return struct.pack(f">HBB{array.ndim}I", 0, 8, array.ndim, *array.shape) + array.tobytes()

@@ -1,0 +1,90 @@
+"""Every tuned operation agrees with its reference, in value and gradient, on random geometry."""
+
+from functools import partial
+
+import jax
+import numpy as np
+import pytest
+
+from jaxcnn.ops import reference, tuned
+from jaxcnn.ops.geometry import place_window
+from jaxcnn.ops.tuned import convolution, patches, winograd
+from tests.helpers import assert_close
+
+
+def random_window(random, largest_size, largest_stride, smallest_size=1):
+    size = tuple(random.integers(smallest_size, largest_size + 1, 2).tolist())
+    stride = tuple(random.integers(1, largest_stride + 1, 2).tolist())
+    explicit = tuple(tuple(random.integers(0, side, 2).tolist()) for side in size)
+    padding = ["valid", "same", explicit][random.integers(3)]
+    batch, channels = random.integers(1, 5, 2).tolist()
+    shape = (batch, *(side + int(random.integers(0, 9)) for side in size), channels)
+    return shape, size, place_window(shape, size, stride, padding)
+
+
+def assert_same_function(on_planes, on_images, x, *weights, tolerance=2e-5):
+    def with_derivatives(function):
+        y, pull_back = jax.vjp(function, x, *weights)
+        cotangent = np.random.default_rng(99).normal(size=y.shape).astype(np.float32)
+        return y, pull_back(cotangent)
+
+    def rewritten(x, *weights):
+        return tuned.to_images(on_planes(tuned.to_planes(x), *weights))
+
+    # As arguments, so that the compiler does not fold everything into constants.
+    @jax.jit
+    def both(*arrays):
+        nonlocal x, weights
+        x, *weights = arrays
+        return with_derivatives(rewritten), with_derivatives(on_images)
+
+    assert_close(*both(x, *weights), tolerance)
+
+
+def check_convolution(lowering, random, shape, size, window, tile):
+    x = random.normal(size=shape).astype(np.float32)
+    w = random.normal(size=(*size, shape[-1], random.integers(1, 6))).astype(np.float32)
+    assert_same_function(
+        partial(lowering, window=window, tile=tile), partial(reference.conv, window=window), x, w
+    )
+
+
+@pytest.mark.parametrize("seed", range(20))
+def test_patches(seed):
+    random = np.random.default_rng(seed)
+    tile = tuple(random.integers(1, 3, 2).tolist())
+    check_convolution(patches.conv, random, *random_window(random, 5, 3), tile)
+
+
+@pytest.mark.parametrize("seed", range(14))
+def test_winograd(seed):
+    random = np.random.default_rng(seed)
+    shape, size, window = random_window(random, 7, 1, smallest_size=2)
+    tile = tuple(int(random.integers(1, min(4, 9 - side) + 1)) for side in size)
+    assert winograd.supports(window, tile)
+    check_convolution(winograd.conv, random, shape, size, window, tile)
+
+
+@pytest.mark.parametrize("pool", ["max_pool", "sum_pool"])
+@pytest.mark.parametrize("seed", range(12))
+def test_pools_with_many_ties(pool, seed):
+    random = np.random.default_rng(seed)
+    shape, _, window = random_window(random, 4, 4)
+    x = random.integers(-3, 0, shape).astype(np.float32)
+    assert_same_function(*(partial(getattr(ops, pool), window=window) for ops in (tuned, reference)), x)
+
+
+def test_batch_norm_far_from_zero():
+    random = np.random.default_rng(0)
+    x = (100 + random.normal(size=(3, 4, 5, 6))).astype(np.float32)
+    gain, bias = random.normal(size=(2, 6)).astype(np.float32)
+    functions = [lambda *a, ops=ops: ops.batch_norm(*a, 1e-5)[0] for ops in (tuned, reference)]
+    assert_same_function(*functions, x, gain, bias, tolerance=1e-4)
+
+
+def test_winograd_is_chosen_only_for_many_channels_at_stride_one():
+    def choice(channels, stride):
+        window = place_window((32, 16, 16, channels), 3, stride, "same")
+        return convolution.cheapest(window, 32, channels, maps=32)[0]
+
+    assert [choice(1, 1), choice(32, 1), choice(32, 2)] == [patches.conv, winograd.conv, patches.conv]

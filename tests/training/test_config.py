@@ -1,0 +1,49 @@
+import jax
+import numpy as np
+import pytest
+
+import jaxcnn as jc
+from jaxcnn.recipes import RECIPES
+from jaxcnn.training.optimizers import OPTIMIZERS, make_optimizer, make_schedule
+from tests.helpers import random_data
+
+
+@pytest.mark.parametrize(("name", "last"), [("constant", 2), ("linear", 0.025), ("cosine", 0.001)])
+def test_schedules(name, last):
+    rates = np.asarray(make_schedule(name, 2.0, warmup=0.2, steps=100)(np.arange(100)))
+    assert rates[0] == pytest.approx(0.1) and rates[20] == 2 and (rates > 0).all()
+    assert rates[-1] == pytest.approx(last, abs=0.001)
+
+
+@pytest.mark.parametrize("name", OPTIMIZERS)
+def test_weight_decay_spares_biases(name):
+    layer = {"w": np.ones((2, 2), np.float32), "b": np.ones(2, np.float32)}
+    params = {"dense1": layer, "dense2": layer}
+    optimizer = make_optimizer(name, lambda step: 0.1, 0.9, weight_decay=0.5, hidden={"dense2"})
+    zeros = jax.tree.map(np.zeros_like, params)
+    updates, _ = jax.jit(optimizer.update)(zeros, optimizer.init(params), params)
+    assert np.allclose(updates["dense2"]["w"], -0.05) and not updates["dense2"]["b"].any()
+
+
+@pytest.mark.parametrize("name", OPTIMIZERS)
+def test_each_optimiser_learns(name):
+    model = jc.parse_model("Standardize(), Conv(8, 3), Relu(), Conv(8, 3), Relu(), Dense(3)")
+    run = jc.train(jc.Config(model, epochs=150).override(optimizer=name), random_data())
+    assert run.history[-1].accuracy > 0.9
+
+
+def test_another_optimiser_brings_its_own_rate_unless_one_is_given():
+    assert jc.recipe("fast", optimizer="adam").learning_rate == OPTIMIZERS["adam"]
+    assert jc.recipe("fast", optimizer="adam", learning_rate=0.5).learning_rate == 0.5
+
+
+@pytest.mark.parametrize("name", RECIPES)
+def test_a_recipe_follows_the_classes_and_never_mirrors_unknown_data(name):
+    data = random_data(shape=RECIPES[name].made_for.shape, classes=4)
+    config = jc.recipe(name, data)
+    assert jc.summarize(config.model, data.shape)[-1].output_shape == (4,)
+    assert config.flip == (name == "cifar")
+
+
+def test_fast_takes_more_epochs_over_fewer_images(mini):
+    assert jc.recipe("fast", mini).epochs > jc.recipe("fast").epochs

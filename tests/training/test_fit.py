@@ -1,0 +1,182 @@
+from dataclasses import dataclass, replace
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+import optax
+import pytest
+
+import jaxcnn as jc
+from jaxcnn.training import placement
+from jaxcnn.training.batches import Batches
+from tests.helpers import Centre, assert_close, random_data
+
+TINY = jc.parse_model("Conv(4, 3), Relu(), MaxPool(2), Dense(3)")
+BUSY = jc.Sequential(
+    jc.Conv(16, 3, bias=False), jc.BatchNorm(), jc.Tanh(), Centre(), jc.Conv(16, 3), jc.MaxPool(2),
+    jc.Dropout(0.2), jc.Dense(3),
+)  # fmt: skip
+
+
+@pytest.mark.parametrize("seed", range(25))
+def test_every_epoch_shows_every_image_once(seed):
+    count, size, capacity, period = np.random.default_rng(seed).integers(1, 30, 4).tolist()
+    split = jc.Split(np.arange(count).reshape(-1, 1, 1), np.arange(count), range(count))
+    batches = Batches(split, min(size, count), seed, shuffle=True)
+    stacks = list(batches.stacks(3 * batches.per_epoch, capacity, period))
+    labels, pixels = (
+        np.concatenate([stack[part][:taken] for _, taken, stack in stacks]).reshape(3, -1)
+        for part in (1, 0)
+    )
+    for epoch, shown in zip(labels, pixels):
+        assert sorted(epoch[epoch >= 0]) == list(range(count))
+        assert (shown == epoch)[epoch >= 0].all()
+
+
+def test_a_short_last_batch_is_a_mean_over_its_own_images():
+    data, optimizer = random_data(count=7), optax.sgd(0.1)
+    run = jc.fit(TINY, data, optimizer, batch_size=5, shuffle=False, seed=3)
+    params, _ = jc.init(TINY, jax.random.key(3), data.shape)
+    for part in data.train[:5], data.train[5:]:
+
+        def loss(params, part=part):
+            outputs, _ = jc.apply(TINY, params, {}, part.images / np.float32(255), tuned=False)
+            return optax.softmax_cross_entropy_with_integer_labels(outputs, part.labels).mean()
+
+        params = optax.tree.add_scale(params, -0.1, jax.jit(jax.grad(loss))(params))
+    assert_close(run.params, params)
+
+
+def test_a_seed_gives_the_same_bits_quietly_and_without_compiling_again(compilations, capfd):
+    def weights(seed, count=12, **options):
+        augment = jc.Augment(shift=1, rotation=10, elastic=1, cutout=2)
+        run = jc.fit(
+            BUSY, random_data(count), optax.adam(0.01), batch_size=4, epochs=2, seed=seed,
+            augment=augment, average=0.9, **options,
+        )  # fmt: skip
+        return b"".join(np.asarray(a).tobytes() for a in jax.tree.leaves((run.params, run.state)))
+
+    first = weights(0)
+    compilations.clear()
+    assert first == weights(0) == weights(0, callback=lambda progress: None) != weights(1)
+    assert first != weights(0, count=21)
+    assert not compilations and capfd.readouterr() == ("", "")
+
+
+def test_an_optimiser_with_another_rate_is_not_mistaken_for_the_first():
+    runs = [jc.fit(jc.Dense(3), random_data(), optax.sgd(rate)) for rate in (0.1, 0.1000001)]
+    assert (runs[0].params["dense1"]["w"] != runs[1].params["dense1"]["w"]).any()
+
+
+@pytest.mark.skipif(jax.default_backend() != "cpu", reason="cores are shared out on a CPU only")
+@pytest.mark.parametrize(("model", "cores", "pieces"), [(BUSY, 3, 1), (TINY, 2, 6)])
+def test_cores_and_pieces_change_nothing_but_rounding(model, cores, pieces, monkeypatch):
+    data = random_data(count=29)
+
+    def results():
+        run = jc.fit(model, data, optax.sgd(0.05), batch_size=12, augment=jc.Augment(shift=1))
+        return run.params, run.state, jc.predict(run, data.test.images)
+
+    alone = results()
+    monkeypatch.setattr(placement, "_core_count", lambda: cores)
+    for name, value in {"LEAST_WORK": 1, "WORK_PER_PARAMETER": 0, "CORE_ACTIVATIONS": 200}.items():
+        monkeypatch.setattr(placement, name, value)
+    chosen = placement.for_training(model, data.shape, 12)
+    assert (len(chosen.devices), chosen.pieces) == (cores, pieces)
+    shared = results()
+    assert_close(shared, alone)
+    assert shared[0]["dense1"]["w"].devices() == {jax.devices()[0]}
+
+
+@pytest.mark.parametrize("optimizer", [optax.lbfgs(), optax.polyak_sgd(0.5)])
+def test_optimisers_that_look_at_the_loss(optimizer):
+    run = jc.fit(jc.Dense(3), random_data(), optimizer, epochs=20)
+    assert run.history[-1].loss < run.history[0].loss / 2
+
+
+def test_the_callback_sees_the_end_of_each_epoch_and_the_run_so_far():
+    seen, data = [], random_data()
+    run = jc.fit(TINY, data, optax.sgd(0.1), batch_size=5, epochs=3, callback=seen.append)
+    assert [(now.step, now.steps, now.epoch) for now in seen] == [(3, 9, 1), (6, 9, 2), (9, 9, 3)]
+    assert_close(seen[-1].run.params, run.params, 0)
+    assert seen[0].loss == pytest.approx(np.mean([record.loss for record in run.history[:3]]))
+
+
+def test_weight_averaging_follows_its_formula():
+    seen = []
+    run = jc.fit(jc.Dense(3), random_data(), optax.sgd(1), epochs=30, average=0.7, callback=seen.append)
+    expected = 0
+    for step, now in enumerate(seen):
+        share = max(0.3, 10 / (step + 10))
+        expected = (1 - share) * expected + share * np.asarray(now.run.params["dense1"]["w"])
+    assert_close(run.params["dense1"]["w"], expected)
+
+
+def test_batch_norm_statistics_belong_to_the_final_weights():
+    data = random_data(count=32)
+    run = jc.fit(jc.parse_model("Dense(3), BatchNorm()"), data, optax.adam(0.5), epochs=2)
+    x = np.asarray(jc.apply(jc.Dense(3), run.params, {}, data.train.images / np.float32(255))[0])
+    assert_close(run.state["batchnorm1"]["mean"], x.mean(0))
+    assert_close(run.state["batchnorm1"]["variance"], x.var(0, ddof=1))
+
+
+@pytest.mark.parametrize("tuned", [False, True])
+def test_bfloat16_computes_in_16_bits_and_keeps_32_bit_weights(tuned):
+    @dataclass(frozen=True)
+    class Witness(jc.Layer):
+        def apply(self, params, state, x, *, train, key):
+            assert x.dtype == jnp.bfloat16 or not train
+            return x, state
+
+    model = jc.parse_model("Conv(4, 3), BatchNorm(), Relu(), MaxPool(2), MeanPool(2), Dense(3)")
+    model = jc.Sequential(model, Witness())
+    run = jc.fit(model, random_data(), optax.adam(0.03), epochs=40, dtype="bfloat16", tuned=tuned)
+    assert {leaf.dtype.name for leaf in jax.tree.leaves((run.params, run.state))} == {"float32"}
+    assert run.history[-1].loss < run.history[0].loss / 2
+
+
+def test_divergence_names_the_step():
+    with pytest.raises(jc.Error, match=r"finite at step 2 of 50\. Try a learning rate"):
+        jc.fit(jc.Dense(3), random_data(), optax.sgd(1e30), epochs=50, loss="squared_error")
+
+
+@pytest.mark.parametrize(
+    ("model", "options", "message"),
+    [
+        (jc.Dense(4), {}, r"dense1, gives shape \(4,\), but the data has 3 classes"),
+        (jc.Conv(3, 3), {}, r"conv1, gives shape \(4, 4, 3\)"),
+        (TINY, {"epochs": 0}, "epochs must be above 0"),
+        (TINY, {"batch_size": 2.5}, "batch_size must be"),
+        (TINY, {"loss": "hinge"}, "cross_entropy or squared_error"),
+        ("Dense(3)", {}, "A model is a layer"),
+    ],
+)
+def test_refusals_come_before_any_compile(model, options, message, compilations):
+    with pytest.raises(jc.Error, match=message):
+        jc.fit(model, random_data(), optax.sgd(0.1), **options)
+    assert not compilations
+
+
+def test_prediction_scores_every_image_whatever_their_number_and_form():
+    data = random_data(count=37)
+    run = jc.fit(TINY, data, optax.sgd(0.1), batch_size=5)
+    images = data.test.images
+    expected = jax.nn.softmax(jc.apply(TINY, run.params, {}, images / np.float32(255))[0])
+    for given in images, images / 255, images.astype(float), images[..., 0]:
+        assert_close(jc.predict(run, given), expected)
+    assert_close(jc.predict(run, images[0]), expected[:1])
+    assert jc.predict(run, images[:0]).shape == (0, 3)
+    score = jc.evaluate(run, data.test)
+    assert (score.accuracy, score.count) == (np.mean(np.argmax(expected, 1).tolist() == data.test.labels), 37)
+    reordered = jc.Split(images, 2 - data.test.labels, data.classes[::-1])
+    assert jc.evaluate(run, reordered) == score
+    with pytest.raises(jc.Error, match=r"\(6, 6, 1\), not \(5, 6, 1\)"):
+        jc.predict(run, images[:, :5])
+
+
+def test_test_time_views_are_averaged():
+    data = random_data()
+    run = jc.fit(TINY, data, optax.sgd(0.1), augment=jc.Augment(flip=True), tta=True)
+    plain, images = replace(run, views=jc.Augment().views()), data.test.images
+    expected = (jc.predict(plain, images) + jc.predict(plain, images[:, :, ::-1])) / 2
+    assert_close(jc.predict(run, images), expected)
