@@ -28,8 +28,8 @@ WORK_PER_ACTIVATION = 20
 # To be worth waiting for, a core needs this much to do, and more for each gradient it exchanges.
 LEAST_WORK = 2_000_000
 WORK_PER_PARAMETER = 20
-# A call takes about a second at most, so that progress and Ctrl-C are prompt.
-WORK_PER_CALL = 20_000_000_000  # for each core
+# Each call touches fresh memory, so calls should be long; but progress and Ctrl-C wait for them.
+WORK_PER_CALL = 40_000_000_000  # for each core: a second or two
 BYTES_PER_CALL = 4_000_000
 # The activations that a device works on at a time. On a CPU, more would fall out of the cache.
 CORE_ACTIVATIONS = 1_000_000
@@ -73,7 +73,9 @@ class Placement:
 def for_training(model: Layer, shape: Shape, batch: int) -> Placement:
     """On a CPU, use as many cores as divide the batch evenly and have enough to do."""
     device, image = default_device(), _cost(model, shape)
-    steps = int(np.clip(BYTES_PER_CALL // (batch * prod(shape)), 1, 4096))
+    batches_in = lambda size: size // (batch * prod(shape))  # noqa: E731
+    # At least 16 steps, unless their images would take very much memory.
+    steps = max(1, min(max(batches_in(BYTES_PER_CALL), 16), batches_in(16 * BYTES_PER_CALL), 4096))
     if device.platform != "cpu":
         return Placement((device,), steps_per_call=steps)
     least = LEAST_WORK + WORK_PER_PARAMETER * image.parameters

@@ -1,0 +1,59 @@
+"""Keras on TensorFlow, with batches cached in memory and many steps to a call."""
+
+import os
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+from contestants import LEARNING_RATE, Contestant, Spec
+from workloads import Workload
+
+os.environ.update(KERAS_BACKEND="tensorflow", TF_CPP_MIN_LOG_LEVEL="3")
+import keras
+import tensorflow as tf
+
+
+def prepare(workload: Workload, specs: list[Spec], variant: str) -> Contestant:
+    inputs = keras.Input(workload.shape)
+    model = keras.Model(inputs, _sequence(specs, inputs))
+    loss = keras.losses.SparseCategoricalCrossentropy(from_logits=True)
+    # More steps to a call are never slower, and from about 32 on no faster.
+    model.compile(keras.optimizers.Adam(LEARNING_RATE), loss, steps_per_execution=256)
+
+    def trainer(images: np.ndarray, labels: np.ndarray) -> Callable[[], Any]:
+        batches = tf.data.Dataset.from_tensor_slices((images / np.float32(255), labels))
+        batches = batches.batch(workload.batch, drop_remainder=True).cache()
+        return lambda: model.fit(batches, verbose=0, shuffle=False)
+
+    def predictor() -> Callable[[np.ndarray], np.ndarray]:
+        # `model.predict` spends tens of milliseconds on setting up each call.
+        forward = tf.function(lambda x: tf.nn.softmax(model(tf.cast(x, tf.float32) / 255)))
+        return lambda images: np.concatenate(
+            [forward(images[i : i + 250]) for i in range(0, len(images), 250)]
+        )
+
+    return Contestant(trainer, predictor)
+
+
+def _sequence(specs: list[Spec], x: Any) -> Any:
+    for spec in specs:
+        x = _layer(spec, x)
+    return x
+
+
+def _layer(spec: Spec, x: Any) -> Any:
+    kind, given, _, branches = spec
+    layers = keras.layers
+    # The workloads pad only so as to keep the size.
+    padding = "valid" if given.get("padding") in ("valid", 0) else "same"
+    window = given.get("size"), given.get("stride"), padding
+    builders: dict[str, Callable[[], Any]] = {
+        "Conv": lambda: layers.Conv2D(given["maps"], *window, use_bias=given["bias"])(x),
+        "Dense": lambda: layers.Dense(given["units"])(layers.Flatten()(x)),
+        "MaxPool": lambda: layers.MaxPooling2D(*window)(x),
+        "MeanPool": lambda: layers.AveragePooling2D(*window)(x),
+        "GlobalMeanPool": lambda: layers.GlobalAveragePooling2D()(x),
+        "BatchNorm": lambda: layers.BatchNormalization()(x),
+        "Residual": lambda: layers.Add()([_sequence(branch, x) for branch in branches]),
+    }
+    return builders.get(kind, lambda: layers.Activation(kind.lower())(x))()
