@@ -117,13 +117,15 @@ def multires(data: Traits) -> Config:
 
 def fast(data: Traits) -> Config:
     """A good classifier of small images in about a second."""
+    # About 42,000 images in all, however many different ones there are.
+    epochs = round(min(max(42_000 / data.count, 0.7), 100), 2)
     model = Sequential(
-        Standardize(), Conv(16, 5), Relu(), MaxPool(2), Conv(32, 3), Relu(), MaxPool(2),
-        Dense(128), Relu(), Dense(data.classes),
+        Standardize(), Conv(8, 5), Relu(), MaxPool(2), Conv(32, 5), Relu(), MaxPool(2),
+        Conv(64, 3), Relu(), Dense(data.classes),
     )
     return Config(
-        model, epochs=round(max(0.5, 30_000 / data.count), 2), batch_size=128, label_smoothing=0.1,
-        optimizer="muon", learning_rate=0.05, momentum=0.8, schedule="linear", warmup=0.1,
+        model, epochs=epochs, batch_size=128, label_smoothing=0.1, weight_decay=0.03,
+        optimizer="muon", learning_rate=0.1, momentum=0.8, schedule="linear", warmup=0.1,
     )
 
 

@@ -17,8 +17,8 @@ def prepare(workload: Workload, specs: list[Spec], variant: str) -> Contestant:
     inputs = keras.Input(workload.shape)
     model = keras.Model(inputs, _sequence(specs, inputs))
     loss = keras.losses.SparseCategoricalCrossentropy(from_logits=True)
-    # More steps to a call are never slower, and from about 32 on no faster.
-    model.compile(keras.optimizers.Adam(LEARNING_RATE), loss, steps_per_execution=256)
+    # The best of 1, 8, 32 and 128, or within the noise of it.
+    model.compile(keras.optimizers.Adam(LEARNING_RATE), loss, steps_per_execution=32)
 
     def trainer(images: np.ndarray, labels: np.ndarray) -> Callable[[], Any]:
         batches = tf.data.Dataset.from_tensor_slices((images / np.float32(255), labels))

@@ -63,4 +63,4 @@ class Batches:
         labels = np.zeros((capacity, self.size), np.int32)
         images[: len(rows)] = self.split.images[rows]
         labels[: len(rows)] = np.where(rows < 0, -1, self.split.labels[rows])
-        return Batch(images, labels)
+        return Batch(images, labels, (labels >= 0).sum(axis=1, dtype=np.float32))

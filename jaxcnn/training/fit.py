@@ -112,7 +112,7 @@ def fit(
 
     def calls(carry: Carry) -> Iterator[tuple[int, int, Carry, jax.Array]]:
         period = batches.per_epoch * ceil(epochs / 100) if callback else steps
-        for first, count, stack in batches.stacks(steps, placement.steps_per_call, period):
+        for first, count, stack in batches.stacks(steps, placement.batches_per_call, period):
             carry, scores = trainer.advance(carry, first, count, stack)
             yield first, count, carry, scores
 

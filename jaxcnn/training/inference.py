@@ -14,6 +14,7 @@ from jaxcnn.data.dataset import Split, as_images
 from jaxcnn.errors import DataError
 from jaxcnn.layers import Layer
 from jaxcnn.model.core import Tree, apply
+from jaxcnn.model.shapes import summarize
 from jaxcnn.training.augment import View, view_of
 from jaxcnn.training.placement import Placement, for_prediction
 from jaxcnn.training.run import Run
@@ -36,18 +37,22 @@ def predict(run: Run, images: ArrayLike) -> np.ndarray:
     images = as_images(images)
     if images.shape[1:] != run.input_shape:
         raise DataError(f"The run takes images of shape {run.input_shape}, not {images.shape[1:]}.")
-    placement, size = for_prediction(run.model, run.input_shape, len(images))
+    placement = for_prediction(run.model, run.input_shape, len(images))
     compute = _compiled(run.model, run.loss, run.views, placement)
     weights, shared = (run.params, run.state), len(placement.devices) > 1
     if shared:
         weights = placement.replicate(jax.device_get(weights))
-    results = [np.empty((0, len(run.classes)), np.float32)]
-    for start in range(0, len(images), size):
-        batch = images[start : start + size]
-        if len(batch) < size:
-            batch = np.pad(batch, [(0, size - len(batch)), (0, 0), (0, 0), (0, 0)])
-        results.append(compute(weights, placement.share(batch, axis=0) if shared else batch))
-    return np.concatenate(results)[: len(images)]
+    stack_shape = placement.batches_per_call, placement.batch_size, *run.input_shape
+    per_call, results = placement.batches_per_call * placement.batch_size, []
+    for start in range(0, max(len(images), 1), per_call):
+        part = images[start : start + per_call]
+        count = np.int32(-(-len(part) // placement.batch_size))
+        if len(part) < per_call:
+            part = np.concatenate([part, np.zeros((per_call - len(part), *run.input_shape), np.uint8)])
+        stack = part.reshape(stack_shape)
+        results.append(compute(weights, placement.share(stack) if shared else stack, count))
+    rows = np.concatenate([np.asarray(result) for result in results])
+    return rows.reshape(-1, rows.shape[-1])[: len(images)]
 
 
 def evaluate(run: Run, split: Split) -> Evaluation:
@@ -81,4 +86,14 @@ def probabilities(
 
 @lru_cache(maxsize=32)
 def _compiled(model: Layer, loss: str, views: tuple[View, ...], placement: Placement) -> Callable:
-    return placement.jit(partial(probabilities, model, loss, views, placement.on_cpu))
+    """From the weights and the first `count` of a stack of batches to a stack of probabilities."""
+
+    def of_stack(weights: tuple[Tree, Tree], stack: Array, count: Array) -> Array:
+        of_batch = partial(probabilities, model, loss, views, placement.on_cpu, weights)
+        if len(stack) == 1:
+            return of_batch(stack[0])[None]
+        classes = summarize(model, stack.shape[2:])[-1].output_shape[-1]
+        results = jnp.zeros((*stack.shape[:2], classes), jnp.float32)
+        return lax.fori_loop(0, count, lambda i, r: r.at[i].set(of_batch(stack[i])), results)
+
+    return placement.jit(of_stack)

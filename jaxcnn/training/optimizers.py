@@ -10,6 +10,7 @@ from jaxcnn.model.core import Tree
 # Each optimiser's usual learning rate.
 OPTIMIZERS = {"sgd": 0.01, "adam": 0.001, "muon": 0.02}
 SCHEDULES = ("constant", "linear", "cosine")
+ADAM_SHARE = 0.1  # of Muon's rate, for the parameters that Muon leaves to Adam
 
 
 def make_schedule(name: str, peak: float, warmup: float, steps: int) -> optax.Schedule:
@@ -53,7 +54,7 @@ def make_optimizer(
     if name == "adam":
         return adam(rate)
     muon = optax.chain(
-        optax.contrib.scale_by_muon(ns_steps=NS, beta=momentum, weight_dimension_numbers=as_matrix),
+        optax.contrib.scale_by_muon(ns_steps=3, beta=momentum, weight_dimension_numbers=as_matrix),
         decay,
         optax.scale_by_learning_rate(rate),
     )
@@ -61,7 +62,3 @@ def make_optimizer(
         {"muon": muon, "adam": adam(lambda step: ADAM_SHARE * rate(step))},
         lambda params: jax.tree.map_with_path(optimizer_of, params),
     )
-
-
-NS = 3
-ADAM_SHARE = 0.2

@@ -41,11 +41,10 @@ _PATIENCE = {"xla_cpu_collective_call_terminate_timeout_seconds": 1_000_000}
 
 @dataclass(frozen=True)
 class Placement:
-    """The `devices` that share each batch, the `pieces` it is cut into, and the batches to a call."""
-
-    devices: tuple[Any, ...]
-    pieces: int = 1
-    steps_per_call: int = 1
+    devices: tuple[Any, ...]  # that share each batch
+    batch_size: int
+    batches_per_call: int
+    pieces: int = 1  # in which a training batch is taken
 
     @property
     def on_cpu(self) -> bool:
@@ -56,45 +55,54 @@ class Placement:
             return jax.jit(function)
 
         def on_cores(*arguments: Any) -> Any:
-            with jax.sharding.use_abstract_mesh(_sharding(self.devices, None).mesh.abstract_mesh):
+            with jax.sharding.use_abstract_mesh(_sharding(self.devices).mesh.abstract_mesh):
                 return function(*arguments)
 
         return jax.jit(on_cores, compiler_options=_PATIENCE)
 
     def replicate(self, tree: Any) -> Any:
         """A copy of the arrays on every device."""
-        return jax.device_put(tree, _sharding(self.devices, None))
+        return jax.device_put(tree, _sharding(self.devices))
 
-    def share(self, tree: Any, axis: int) -> Any:
-        """A part of the arrays on each device."""
-        return jax.device_put(tree, _sharding(self.devices, axis))
+    def share(self, tree: Any) -> Any:
+        """Each device's part of every batch, from arrays of shape (batches, images, ...)."""
+        return jax.device_put(tree, _sharding(self.devices, None, CORES))
 
 
 def for_training(model: Layer, shape: Shape, batch: int) -> Placement:
     """On a CPU, use as many cores as divide the batch evenly and have enough to do."""
     device, image = default_device(), _cost(model, shape)
-    batches_in = lambda size: size // (batch * prod(shape))  # noqa: E731
-    # At least 16 steps, unless their images would take very much memory.
-    steps = max(1, min(max(batches_in(BYTES_PER_CALL), 16), batches_in(16 * BYTES_PER_CALL), 4096))
     if device.platform != "cpu":
-        return Placement((device,), steps_per_call=steps)
+        return Placement((device,), batch, _batches_per_call(batch * prod(shape), 1))
     least = LEAST_WORK + WORK_PER_PARAMETER * image.parameters
     cores = _largest_divisor(batch, min(_core_count(), batch * image.work // least))
     share = batch // cores
     piece = _largest_divisor(share, CORE_ACTIVATIONS // image.activations)
     # Each piece costs an exchange of gradients, so it needs several times the least work.
     pieces = share // piece if image.separable and piece * image.work > 4 * least else 1
-    steps = int(np.clip(WORK_PER_CALL // (share * image.work), 1, steps))
-    return Placement(_cores(cores), pieces, steps)
+    per_call = _batches_per_call(batch * prod(shape), share * image.work)
+    return Placement(_cores(cores), batch, per_call, pieces)
 
 
-def for_prediction(model: Layer, shape: Shape, count: int) -> tuple[Placement, int]:
-    """Where to predict `count` images, and how many to a batch: one of few sizes to compile."""
+def for_prediction(model: Layer, shape: Shape, count: int) -> Placement:
+    """A few images make one batch, whose size is a power of two so that few sizes compile."""
     device, image = default_device(), _cost(model, shape)
-    room = CORE_ACTIVATIONS if device.platform == "cpu" else ACCELERATOR_ACTIVATIONS
-    most = int(np.clip(room // image.activations, 1, 4096))
-    cores = _core_count() if device.platform == "cpu" and count > most else 1
-    return Placement(_cores(cores)), cores * min(most, 1 << (-(-count // cores) - 1).bit_length())
+    on_cpu = device.platform == "cpu"
+    room = CORE_ACTIVATIONS // 2 if on_cpu else ACCELERATOR_ACTIVATIONS
+    share = max(1, min(room // image.activations, 4096))
+    if count <= share:
+        return Placement((device,), min(share, 1 << (count - 1).bit_length()), 1)
+    if not on_cpu:
+        return Placement((device,), share, 1)
+    batch = share * _core_count()
+    per_call = _batches_per_call(batch * prod(shape), share * image.work)
+    return Placement(_cores(_core_count()), batch, min(per_call, 24))
+
+
+def _batches_per_call(batch_bytes: int, work_per_core: int) -> int:
+    # At least 16, unless their images would take very much memory.
+    fitting = min(max(BYTES_PER_CALL // batch_bytes, 16), 16 * BYTES_PER_CALL // batch_bytes)
+    return max(1, min(fitting, WORK_PER_CALL // work_per_core, 4096))
 
 
 def default_device() -> Any:
@@ -154,6 +162,5 @@ def _first_device(platform: str | None) -> Any:
 
 
 @cache
-def _sharding(devices: tuple[Any, ...], axis: int | None) -> NamedSharding:
-    spec = PartitionSpec() if axis is None else PartitionSpec(*[None] * axis, CORES)
-    return NamedSharding(Mesh(np.array(devices), (CORES,)), spec)
+def _sharding(devices: tuple[Any, ...], *axes: str | None) -> NamedSharding:
+    return NamedSharding(Mesh(np.array(devices), (CORES,)), PartitionSpec(*axes))

@@ -40,10 +40,11 @@ class Carry(NamedTuple):
 
 
 class Batch(NamedTuple):
-    """Images with their labels. The label -1 marks an image that only fills up the batch."""
+    """Images with their labels. Beyond the first `size`, images are fillers with the label -1."""
 
     images: Any
     labels: Any
+    size: Any
 
 
 def train_step(
@@ -52,18 +53,18 @@ def train_step(
     """Learn from a batch. Also returns its mean loss and its share of right answers."""
     augment_key, model_key = jax.random.split(jax.random.fold_in(key, step))
     images = program.augment(batch.images.astype(jnp.float32) / 255, augment_key)
-    weights = (batch.labels >= 0).astype(jnp.float32)
-    examples = images.astype(program.dtype), batch.labels, weights / weights.sum()
+    examples = images.astype(program.dtype), batch.labels
 
-    def loss_of(params: Tree, images: Array, labels: Array, weights: Array) -> tuple[Array, Any]:
+    def loss_of(params: Tree, images: Array, labels: Array) -> tuple[Array, Any]:
         outputs, state = apply(
             program.model, params, carry.state, images, train=True, key=model_key,
             tuned=program.tuned,
         )  # fmt: skip
         outputs = lax.collapse(outputs, 1).astype(jnp.float32)
         targets = losses.targets(labels, outputs.shape[1], program.label_smoothing)
-        loss = jnp.sum(weights * losses.LOSSES[program.loss](outputs, targets))
-        return loss, (jnp.sum(jnp.where(outputs.argmax(1) == labels, weights, 0)), state)
+        loss = jnp.sum(losses.LOSSES[program.loss](outputs, targets), where=labels >= 0)
+        right = jnp.sum(outputs.argmax(1) == labels, dtype=jnp.float32)
+        return loss / batch.size, (right / batch.size, state)
 
     gradient_of = partial(jax.value_and_grad(loss_of, has_aux=True), carry.params)
     if program.pieces == 1:
@@ -99,7 +100,7 @@ def train_steps(
 
     def body(index: Array, value: tuple[Carry, Array]) -> tuple[Carry, Array]:
         carry, scores = value
-        batch = Batch(batches.images[index], batches.labels[index])
+        batch = jax.tree.map(lambda stack: stack[index], batches)
         carry, score = train_step(program, carry, batch, first + index, key)
         return carry, scores.at[index].set(score)
 

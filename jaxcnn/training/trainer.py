@@ -40,12 +40,12 @@ class Trainer:
         check_fit(model, carry.params, carry.state, shape)
         carry = carry._replace(state=carry.state | _input_statistics(model, split))
         carry = self.placement.replicate(jax.device_get(carry))
-        _, _, stack = next(self.batches.stacks(1, self.placement.steps_per_call, 1))
+        _, _, stack = next(self.batches.stacks(1, self.placement.batches_per_call, 1))
         return jax.block_until_ready(self.advance(carry, 0, 0, stack)[0])
 
     def advance(self, carry: Carry, first: int, count: int, stack: Batch) -> tuple[Carry, Array]:
         """Start `count` steps. Gives the next carry, and a loss and an accuracy for each step."""
-        stack = self.placement.share(stack, axis=1)
+        stack = Batch(*self.placement.share((stack.images, stack.labels)), stack.size)
         return self._steps(carry, stack, np.int32(first), np.int32(count), self._seed)
 
     def finish(self, carry: Carry) -> tuple[Tree, Tree]:
@@ -65,7 +65,7 @@ class Trainer:
         carry = carry._replace(params=params, state=carry.state | unseen)
         batches = Batches(self.batches.split, self.batches.size, self.batches.seed, shuffle=True)
         count = min(batches.per_epoch, -(-256 // batches.size), 32)
-        stacks = batches.stacks(count, self.placement.steps_per_call, period=1)
+        stacks = batches.stacks(count, self.placement.batches_per_call, period=1)
         states = jax.device_get([self.advance(carry, *stack)[0].state for stack in stacks])
         means = jax.tree.map(lambda *values: np.mean(values, axis=0), *states)
         return params, carry.state | {

@@ -14,7 +14,7 @@ from functools import cache, partial, reduce
 
 import jax.numpy as jnp
 import numpy as np
-from jax import Array, lax
+from jax import Array
 
 from jaxcnn.ops.geometry import Slide, Window
 from jaxcnn.ops.tuned.linear import linear, materialize
@@ -69,18 +69,17 @@ def _transforms(slide: Slide, tile: int) -> tuple[np.ndarray, np.ndarray, np.nda
 def _to_tiles(rows: np.ndarray, columns: np.ndarray, x: Array) -> Array:
     """Planes to (row point, column point, tile row, tile column, batch, channels)."""
     pixels, lines, tiles = _numbering(rows, columns)
-    x = materialize(lax.collapse(x, 0, 2))
-    x = _sparse_product(_flat(rows), x, pixels, lines)
-    x = _sparse_product(_flat(columns), x, lines.T, tiles.T)
-    return x.reshape(len(rows), len(columns), rows.shape[1], columns.shape[1], *x.shape[1:])
+    y = _sparse_product(_flat(rows), materialize(x).reshape(pixels.size, -1), pixels, lines)
+    y = _sparse_product(_flat(columns), y, lines.T, tiles.T)
+    return y.reshape(len(rows), len(columns), rows.shape[1], columns.shape[1], *x.shape[2:])
 
 
 def _from_tiles(rows: np.ndarray, columns: np.ndarray, x: Array) -> Array:
     """The transpose of `_to_tiles`."""
     pixels, lines, tiles = _numbering(rows, columns)
-    x = _sparse_product(_flat(columns).T, lax.collapse(x, 0, 4), tiles.T, lines.T)
-    x = _sparse_product(_flat(rows).T, x, lines, pixels)
-    return x.reshape(*pixels.shape, *x.shape[1:])
+    y = _sparse_product(_flat(columns).T, x.reshape(tiles.size, -1), tiles.T, lines.T)
+    y = _sparse_product(_flat(rows).T, y, lines, pixels)
+    return y.reshape(*pixels.shape, *x.shape[4:])
 
 
 def _flat(transform: np.ndarray) -> np.ndarray:
@@ -107,7 +106,7 @@ def _sparse_product(matrix: np.ndarray, x: Array, source: np.ndarray, target: np
     weights = np.take_along_axis(matrix, nonzero, axis=1).astype(x.dtype)
     row, column = np.unravel_index(np.argsort(target, axis=None), target.shape)
     products = (
-        weights[row, term, None, None]
+        weights[row, term, None]
         * x.at[source[nonzero[row, term], column]].get(mode="promise_in_bounds")
         for term in range(terms)
     )
