@@ -1,6 +1,6 @@
 """Decode CIFAR-10 from picture files in train/CLASS/ and test/CLASS/ into an `.npz` file.
 
-    python experiments/cifar_to_npz.py FOLDER cifar10.npz
+python experiments/cifar_to_npz.py FOLDER cifar10.npz
 """
 
 from pathlib import Path

@@ -1,7 +1,7 @@
 """Time to accuracy: a recipe over several seeds, optionally in turns with PyTorch's record recipe.
 
-    python experiments/race.py --recipe=fast --data=mnist --torch
-    python experiments/race.py --recipe=accurate --data=fashion-mnist
+python experiments/race.py --recipe=fast --data=mnist --torch
+python experiments/race.py --recipe=accurate --data=fashion-mnist
 """
 
 import os
@@ -34,7 +34,9 @@ def export(source: str, validation: float, path: str) -> None:
         raise SystemExit(error) from None
     data = data.for_validation(validation) if validation else data
     train, test = data.train, data.test
-    np.savez(path, x_train=train.images, y_train=train.labels, x_test=test.images, y_test=test.labels)
+    np.savez(
+        path, x_train=train.images, y_train=train.labels, x_test=test.images, y_test=test.labels
+    )
 
 
 def with_jaxcnn(recipe: str, path: str, seed: int) -> tuple[float, float, float]:
@@ -74,7 +76,9 @@ def race(path: str) -> None:
         processes = {name: stack.enter_context(new_process()) for name in runners}
         for seed in range(seeds):
             for name, runner in runners.items():
-                results[name].append(processes[name].submit(runner, RECIPE.value, path, seed).result())
+                results[name].append(
+                    processes[name].submit(runner, RECIPE.value, path, seed).result()
+                )
                 accuracy, seconds, _ = results[name][-1]
                 print(f"{name}, seed {seed}: {accuracy:.2%} in {seconds:.2f} s", file=sys.stderr)
     print_table_head("recipe", "seeds", "accuracy, %", "seconds", "median", "compile s")

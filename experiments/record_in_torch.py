@@ -21,7 +21,8 @@ def train_and_test(path: str, seed: int) -> tuple[float, float]:
     """The test accuracy, and the seconds of training."""
     with np.load(path) as file:
         x, y, x_test, y_test = (
-            torch.from_numpy(file[key]).to(DEVICE) for key in ("x_train", "y_train", "x_test", "y_test")
+            torch.from_numpy(file[key]).to(DEVICE)
+            for key in ("x_train", "y_train", "x_test", "y_test")
         )
     torch.manual_seed(seed)
     model = nn.Sequential(
@@ -31,7 +32,9 @@ def train_and_test(path: str, seed: int) -> tuple[float, float]:
     ).to(DEVICE, memory_format=torch.channels_last)  # type: ignore  # fmt: skip
     optimizer = torch.optim.Adam(model.parameters(), betas=(0.7, 0.9), fused=True)
     batches = torch.randperm(len(x), device=DEVICE).split(BATCH)
-    schedule = torch.optim.lr_scheduler.OneCycleLR(optimizer, 0.01, len(batches), cycle_momentum=False)
+    schedule = torch.optim.lr_scheduler.OneCycleLR(
+        optimizer, 0.01, len(batches), cycle_momentum=False
+    )
 
     def outputs(images: torch.Tensor) -> torch.Tensor:
         return model((images.permute(0, 3, 1, 2) / 255 - 0.1307) / 0.3081)

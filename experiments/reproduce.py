@@ -1,6 +1,6 @@
 """Train the classic networks and print our accuracy beside the published one.
 
-    python experiments/reproduce.py [--mnist=NAME|PATH] [--only=lenet5,toolbox]
+python experiments/reproduce.py [--mnist=NAME|PATH] [--only=lenet5,toolbox]
 """
 
 from dataclasses import dataclass, field
@@ -49,7 +49,9 @@ def main(_: list[str]) -> None:
         if ONLY.value and entry.recipe not in ONLY.value:
             continue
         data = jc.load_data(MNIST.value if entry.data == "mnist" else entry.data)
-        configs = (jc.recipe(entry.recipe, data, seed=s, **entry.changes) for s in range(entry.seeds))
+        configs = (
+            jc.recipe(entry.recipe, data, seed=s, **entry.changes) for s in range(entry.seeds)
+        )
         runs = [jc.train(config, data) for config in configs]
         accuracies = [100 * jc.evaluate(run, data.test).accuracy for run in runs]
         changes = "".join(f" --{name}={value:g}" for name, value in entry.changes.items())

@@ -27,7 +27,9 @@ _GREY = (28, 28, 1)
 
 # jaxcnn's lowerings were developed on these.
 MAIN = {
-    "conv9x9": Workload(_GREY, 100, "Conv(20, 9), Relu(), MeanPool(2), Dense(100), Relu(), Dense(10)"),
+    "conv9x9": Workload(
+        _GREY, 100, "Conv(20, 9), Relu(), MeanPool(2), Dense(100), Relu(), Dense(10)"
+    ),
     "toolbox-2": Workload(_GREY, 2, _TOOLBOX),
     "toolbox-50": Workload(_GREY, 50, _TOOLBOX),
     "small": Workload(
@@ -42,7 +44,9 @@ MAIN = {
 # No rule or constant was fitted to these.
 HELD_OUT = {
     "back-to-back": Workload(
-        _GREY, 128, "Conv(24, 3), Relu(), Conv(48, 3), Relu(), MaxPool(2), Dense(64), Relu(), Dense(10)"
+        _GREY,
+        128,
+        "Conv(24, 3), Relu(), Conv(48, 3), Relu(), MaxPool(2), Dense(64), Relu(), Dense(10)",
     ),
     "residual": Workload(
         (32, 32, 3),

@@ -4,8 +4,6 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any
 
-import numpy as np
-
 from jaxcnn.data.dataset import Dataset
 from jaxcnn.data.traits import Traits
 from jaxcnn.errors import Error
@@ -16,14 +14,12 @@ from jaxcnn.layers import (
     Dense,
     Dropout,
     Gelu,
-    GlobalMaxPool,
     GlobalMeanPool,
     Layer,
     MaxPool,
     MeanPool,
     Parallel,
     Relu,
-    Residual,
     Sequential,
     Sigmoid,
     Standardize,
@@ -31,6 +27,7 @@ from jaxcnn.layers import (
     Tanh,
     Whiten,
 )
+from jaxcnn.ops.geometry import Padding
 from jaxcnn.training.config import Config
 
 # fmt: off
@@ -129,6 +126,54 @@ def fast(data: Traits) -> Config:
     )
 
 
+def accurate(data: Traits) -> Config:
+    """The best that a few minutes on a CPU give, with batch norm and augmentation."""
+    if data.handwriting:
+        body = _block(32, 5, "valid", pool=True), _block(32), _block(64, pool=True), _block(64)
+        schedule: dict[str, Any] = {
+            "learning_rate": 0.02, "rotation": 12.0, "scale": 0.12, "epochs": _epochs(16, data),
+        }
+    else:
+        body = _block(32, pool=True), _block(64), _block(64, pool=True), _block(128)
+        schedule = {"learning_rate": 0.06, "epochs": _epochs(12, data)}
+    model = Sequential(
+        Standardize(), *body, _block(128, pool=True), GlobalMeanPool(), Dense(data.classes)
+    )
+    return Config(model, batch_size=128, shift=1, **schedule, **_MUON)
+
+
+def cifar(data: Traits) -> Config:
+    """For small colour photographs that may be mirrored, after Keller Jordan's airbench."""
+    blocks = [
+        _block(maps, pool=pool, initializer="identity")
+        for maps in (32, 64, 128) for pool in (True, False)
+    ]
+    model = Sequential(Whiten(2), Gelu(), *blocks, GlobalMeanPool(), Dense(data.classes))
+    return Config(
+        model, epochs=_epochs(11, data), batch_size=256, learning_rate=0.07, shift=2, flip=True,
+        **_MUON,
+    )
+
+
+_MUON: dict[str, Any] = {
+    "optimizer": "muon", "momentum": 0.8, "weight_decay": 0.03, "schedule": "linear",
+    "warmup": 0.05, "label_smoothing": 0.1, "tta": True,
+}
+
+
+def _block(
+    maps: int, size: int = 3, padding: Padding = "same", pool: bool = False, **options: Any
+) -> Layer:
+    """The pool comes first, which leaves batch norm a quarter of the work."""
+    conv = Conv(maps, size, padding=padding, bias=False, **options)
+    return Sequential(conv, *([MaxPool(2)] if pool else []), BatchNorm(), Gelu())
+
+
+def _epochs(usual: int, data: Traits) -> int:
+    """Fewer images than the usual 50,000 get more epochs, but less time in all."""
+    return round(usual * min(max(50_000 / data.count, 1) ** 0.5, 10))
+
+
 # fmt: on
 
 
@@ -137,12 +182,14 @@ class Recipe:
     """How to build the settings, the data used if none is named, and the data it was made for."""
 
     build: Callable[[Traits], Config]
-    data: str = "mnist-mini"
+    data: str | None = "mnist-mini"
     made_for: Traits = Traits()
 
 
 RECIPES = {
     "fast": Recipe(fast),
+    "accurate": Recipe(accurate),
+    "cifar": Recipe(cifar, None, Traits(50_000, (32, 32, 3), handwriting=False)),
     "digits5x5": Recipe(digits5x5, "digits5x5", Traits(5, (5, 5, 1), 5)),
     "conv9x9": Recipe(conv9x9),
     "toolbox": Recipe(toolbox),

@@ -50,7 +50,9 @@ def prepare(workload: Workload, specs: list[Spec], variant: str) -> Contestant:
         @torch.inference_mode()
         def predict(images: np.ndarray) -> np.ndarray:
             with short:
-                parts = [forward(to_tensor(images[i : i + size])) for i in range(0, len(images), size)]
+                parts = [
+                    forward(to_tensor(images[i : i + size])) for i in range(0, len(images), size)
+                ]
             return torch.cat(parts).float().softmax(1).cpu().numpy()
 
         return predict

@@ -29,7 +29,9 @@ def parse(verb: ModuleType, arguments: Iterable[str]) -> tuple[flags.FlagValues,
     try:
         inspect.signature(verb.run).bind(values, *positional)
     except TypeError:
-        problem = f"Cannot use {' '.join(positional)!r} here" if positional else "Something is missing"
+        problem = (
+            f"Cannot use {' '.join(positional)!r} here" if positional else "Something is missing"
+        )
         raise UsageError(f"{problem}.\n{usage}") from None
     return values, positional
 

@@ -33,7 +33,9 @@ def define(values: flags.FlagValues) -> None:
 
 def run(values: flags.FlagValues, folder: str, first: str, *others: str) -> None:
     trained = jc.load(folder)
-    names, images = zip(*(load_inputs(Path(path), trained.input_shape) for path in (first, *others)))
+    names, images = zip(
+        *(load_inputs(Path(path), trained.input_shape) for path in (first, *others))
+    )
     rows = jc.predict(trained, np.concatenate(images))
     answers = [
         Answer(name, trained.classes[row.argmax()], round(float(row.max()), 6))

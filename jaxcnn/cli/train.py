@@ -15,6 +15,7 @@ from pathlib import Path
 from absl import flags
 
 import jaxcnn as jc
+from jaxcnn.cli.arguments import UsageError
 from jaxcnn.cli.display import showing_progress
 from jaxcnn.data.load import NAMES
 from jaxcnn.recipes import find_recipe
@@ -36,12 +37,15 @@ def define(values: flags.FlagValues) -> None:
 
 
 def run(values: flags.FlagValues) -> None:
-    default_data = find_recipe(values.recipe).data
+    default_source = find_recipe(values.recipe).data
+    source = default_source if values.data is None else values.data
+    if source is None:
+        raise UsageError(f"The recipe {values.recipe} has no data of its own; pass --data.")
     given = {setting.name: values[setting.name].value for setting in fields(jc.Config)}
     given = {name: value for name, value in given.items() if value is not None}
     if "model" in given:
         given["model"] = jc.parse_model(given["model"])
-    data = jc.load_data(default_data if values.data is None else values.data)
+    data = jc.load_data(source)
     if values.validation:
         data = data.for_validation(values.validation)
     config = jc.recipe(values.recipe, data, **given)

@@ -61,7 +61,9 @@ def fetch(name: str) -> Path:
         for mirror in download.mirrors:
             downloader = pooch.HTTPDownloader(_Progress(file), chunk_size=1 << 16, timeout=10)
             try:
-                pooch.retrieve(mirror + file, f"md5:{checksum}", file, folder, downloader=downloader)
+                pooch.retrieve(
+                    mirror + file, f"md5:{checksum}", file, folder, downloader=downloader
+                )
                 break
             except OSError as error:
                 reason = type(error).__name__

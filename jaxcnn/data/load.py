@@ -30,7 +30,9 @@ def load_data(source: str | os.PathLike[str] = "mnist-mini") -> Dataset:
     if source in BUILT_IN:
         return replace(_read(Path(__file__).parent / "builtin" / f"{source}.npz"), source=source)
     data, classes = _read(fetch(source)), DOWNLOADS[source].classes
-    return Dataset(replace(data.train, classes=classes), replace(data.test, classes=classes), source)
+    return Dataset(
+        replace(data.train, classes=classes), replace(data.test, classes=classes), source
+    )
 
 
 def load_inputs(path: Path, shape: tuple[int, ...]) -> tuple[list[str], np.ndarray]:

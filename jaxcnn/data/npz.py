@@ -27,5 +27,7 @@ def read_arrays(path: Path, *keys: str) -> list[np.ndarray]:
             "numpy.savez, from arrays of numbers or strings."
         ) from None
     if len(arrays) < len(keys):
-        raise DataError(f"It needs the arrays {', '.join(keys)}, but has {', '.join(held) or 'none'}.")
+        raise DataError(
+            f"It needs the arrays {', '.join(keys)}, but has {', '.join(held) or 'none'}."
+        )
     return arrays

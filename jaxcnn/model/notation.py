@@ -46,7 +46,9 @@ def _read(node: ast.expr, known: dict[str, type[Layer]]) -> Any:
             inspect.signature(layer).bind(*arguments, **keywords)
         except TypeError as error:
             names = ", ".join(inspect.signature(layer).parameters) or "no arguments"
-            raise ModelError(f"{ast.unparse(node)}: {error}. {layer.__name__} takes {names}.") from None
+            raise ModelError(
+                f"{ast.unparse(node)}: {error}. {layer.__name__} takes {names}."
+            ) from None
         return layer(*arguments, **keywords)
     try:
         return ast.literal_eval(node)

@@ -10,7 +10,9 @@ from jax import Array
 Initializer = Literal["he", "glorot", "lecun", "normal", "uniform", "identity", "zeros"]
 
 
-def draw_weights(rule: Initializer, key: Array, shape: tuple[int, ...], density: float = 1) -> Array:
+def draw_weights(
+    rule: Initializer, key: Array, shape: tuple[int, ...], density: float = 1
+) -> Array:
     """Draw weights of shape (..., inputs, outputs), of which the share `density` will be used.
 
     `he`, `glorot` and `lecun` are uniform, with variance 2 / fan-in, 2 / (fan-in + fan-out) and

@@ -6,6 +6,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import Array
+from jax.typing import ArrayLike
 
 from jaxcnn.errors import Error
 
@@ -23,21 +24,26 @@ class Augment:
     elastic: float = 0.0  # pixels, of a smooth random warp
     flip: bool = False  # mirror half of the images, left to right
     cutout: int = 0  # the side of a square that is painted in the image's mean colour
+    fade: float = 0.0  # the last share of the steps, over which all but the flip dwindle to nothing
 
     def __post_init__(self) -> None:
         for name, value in asdict(self).items():
-            limit = 1 if name == "scale" else np.inf
+            limit = 1 if name in ("scale", "fade") else np.inf
             if not 0 <= value < limit:
                 raise Error(f"{name} must be from 0 to below {limit}, not {value}.")
 
-    def __call__(self, images: Array, key: Array) -> Array:
-        """Change each of the float NHWC `images` in a way of its own."""
+    def __call__(self, images: Array, key: Array, remaining: ArrayLike = 1.0) -> Array:
+        """Change each of the float NHWC `images` in a way of its own.
+
+        `remaining` is the share of training still to come. At zero, images are only flipped.
+        """
         if self == Augment():
             return images
+        strength = jnp.minimum(remaining / max(self.fade, 1e-12), 1)
         # One draw for everything: each draw is a loop to compile and run.
         count = 8 + (2 * _ELASTIC_GRID**2 if self.elastic else 0)
         draws = jax.random.uniform(key, (len(images), count), jnp.float32, minval=-1, maxval=1)
-        return jax.vmap(self._change)(images, draws)
+        return jax.vmap(self._change, (0, 0, None))(images, draws, strength)
 
     def views(self) -> tuple[View, ...]:
         """The changes to average over at test time: only kinds that training has shown."""
@@ -45,9 +51,10 @@ class Augment:
         flips = [False, True] if self.flip else [False]
         return tuple((down, right, flip) for down, right in shifts for flip in flips)
 
-    def _change(self, image: Array, draws: Array) -> Array:
+    def _change(self, image: Array, draws: Array, strength: Array) -> Array:
         """Work out where each pixel comes from, so that the image is resampled only once."""
-        shift, turn, stretch, mirror, hole, warp = jnp.split(draws, [2, 3, 5, 6, 8])
+        mirror, hole, amounts = jnp.split(draws, [1, 3])
+        shift, turn, stretch, warp = jnp.split(strength * amounts, [2, 3, 5])
         height, width, _ = image.shape
         centre = (np.array([height, width], np.float32)[:, None, None] - 1) / 2
         grid = np.mgrid[:height, :width].astype(np.float32) - centre
@@ -66,7 +73,8 @@ class Augment:
         changed = _sample(image, source, between=bool(self.rotation or self.scale or self.elastic))
         if self.cutout:
             offset = grid - jnp.floor((hole[:, None, None] + 1) * (centre + 0.5)) + centre
-            inside = ((-self.cutout / 2 <= offset) & (offset < self.cutout / 2)).all(axis=0)
+            reach = strength * self.cutout / 2
+            inside = ((-reach <= offset) & (offset < reach)).all(axis=0)
             changed = jnp.where(inside[..., None], image.mean((0, 1), keepdims=True), changed)
         return changed.astype(image.dtype)
 

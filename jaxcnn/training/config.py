@@ -51,6 +51,7 @@ class Config:
     elastic: float = _setting(0.0, "Warp them smoothly by up to about this many pixels.")
     flip: bool = _setting(False, "Mirror half of them.")
     cutout: int = _setting(0, "Blank out a square of this side in each.")
+    fade: float = _setting(0.0, "Let these changes die away over this last share of the steps.")
     average: float = _setting(0.0, "Keep a moving average of the weights with this decay.")
     tta: bool = _setting(False, "Predict from several shifts and mirrors, if trained with them.")
     dtype: str = _setting("float32", "What layers compute in: float32 or bfloat16.")
@@ -82,5 +83,7 @@ def train(config: Config, data: Dataset, callback: Callable[[Progress], Any] | N
         config.optimizer, rate, config.momentum, config.weight_decay, hidden=set(weighted[1:-1])
     )
     settings = {name: getattr(config, name) for name in (*FIT_RULES, "shuffle", "tta")}
-    run = fit(config.model, data, optimizer, augment=config.augment(), callback=callback, **settings)
+    run = fit(
+        config.model, data, optimizer, augment=config.augment(), callback=callback, **settings
+    )
     return replace(run, flags=flag_lines(data.flags() | vars(config)))

@@ -124,7 +124,9 @@ def fit(
             raise _diverged(first + int(finite.argmin()) + 1, steps)
         if callback is not None:
             now = _metrics(scores[-1], first + count, batches.per_epoch)
-            callback(Progress(**vars(now), steps=steps, run=with_weights(carry.params, carry.state)))
+            callback(
+                Progress(**vars(now), steps=steps, run=with_weights(carry.params, carry.state))
+            )
 
     run = with_weights(*trainer.finish(carry))
     if not all(np.isfinite(np.asarray(leaf)).all() for leaf in jax.tree.leaves(run.params)):

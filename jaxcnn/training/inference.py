@@ -48,7 +48,9 @@ def predict(run: Run, images: ArrayLike) -> np.ndarray:
         part = images[start : start + per_call]
         count = np.int32(-(-len(part) // placement.batch_size))
         if len(part) < per_call:
-            part = np.concatenate([part, np.zeros((per_call - len(part), *run.input_shape), np.uint8)])
+            part = np.concatenate(
+                [part, np.zeros((per_call - len(part), *run.input_shape), np.uint8)]
+            )
         stack = part.reshape(stack_shape)
         results.append(compute(weights, placement.share(stack) if shared else stack, count))
     rows = np.concatenate([np.asarray(result) for result in results])

@@ -23,7 +23,9 @@ def make_schedule(name: str, peak: float, warmup: float, steps: int) -> optax.Sc
     }[name]
     if not rising:
         return after
-    return optax.join_schedules([optax.linear_schedule(peak / rising, peak, rising), after], [rising])
+    return optax.join_schedules(
+        [optax.linear_schedule(peak / rising, peak, rising), after], [rising]
+    )
 
 
 def make_optimizer(

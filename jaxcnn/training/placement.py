@@ -36,6 +36,7 @@ CORE_ACTIVATIONS = 1_000_000
 ACCELERATOR_ACTIVATIONS = 200_000_000
 
 # XLA aborts the process when one core has waited 40 s for another, as after Ctrl-Z or sleep.
+_GPU_OPTIONS: dict[str, Any] = {}
 _PATIENCE = {"xla_cpu_collective_call_terminate_timeout_seconds": 1_000_000}
 
 
@@ -52,7 +53,8 @@ class Placement:
 
     def jit(self, function: Callable) -> Callable:
         if len(self.devices) == 1:
-            return jax.jit(function)
+            is_gpu = self.devices[0].platform == "gpu"
+            return jax.jit(function, compiler_options=_GPU_OPTIONS if is_gpu else None)
 
         def on_cores(*arguments: Any) -> Any:
             with jax.sharding.use_abstract_mesh(_sharding(self.devices).mesh.abstract_mesh):

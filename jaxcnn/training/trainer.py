@@ -45,18 +45,22 @@ class Trainer:
 
     def advance(self, carry: Carry, first: int, count: int, stack: Batch) -> tuple[Carry, Array]:
         """Start `count` steps. Gives the next carry, and a loss and an accuracy for each step."""
-        stack = Batch(*self.placement.share((stack.images, stack.labels)), stack.size)
+        images, labels = self.placement.share((stack.images, stack.labels))
+        stack = stack._replace(images=images, labels=labels)
         return self._steps(carry, stack, np.int32(first), np.int32(count), self._seed)
 
     def finish(self, carry: Carry) -> tuple[Tree, Tree]:
         """The final weights, with batch norm's statistics measured again for them.
 
-        A running average lags behind the weights, and knows nothing of averaged weights. Each
-        measurement is a training step whose update is dropped, so nothing more is compiled.
+        A running average lags behind the weights, knows nothing of averaged weights, and has seen
+        only augmented images. Each measurement is a training step whose update is dropped, so
+        nothing more is compiled.
         """
         params = carry.params if carry.average is None else carry.average
         nodes = all_nodes(to_graph(self.program.model))
-        norms = {node.name: carry.state[node.name] for node in nodes if isinstance(node.layer, BatchNorm)}
+        norms = {
+            node.name: carry.state[node.name] for node in nodes if isinstance(node.layer, BatchNorm)
+        }
         if not norms:
             return params, carry.state
         # With its count at zero, a layer's running average becomes the one batch's statistics.
@@ -64,9 +68,11 @@ class Trainer:
         unseen = {name: state | {"count": zero} for name, state in norms.items()}
         carry = carry._replace(params=params, state=carry.state | unseen)
         batches = Batches(self.batches.split, self.batches.size, self.batches.seed, shuffle=True)
-        count = min(batches.per_epoch, -(-256 // batches.size), 32)
-        stacks = batches.stacks(count, self.placement.batches_per_call, period=1)
-        states = jax.device_get([self.advance(carry, *stack)[0].state for stack in stacks])
+        count = min(batches.per_epoch, -(-512 // batches.size), 32)
+        states = []
+        for step, _, stack in batches.stacks(count, self.placement.batches_per_call, period=1):
+            unchanged = stack._replace(remaining=0 * stack.remaining)
+            states.append(jax.device_get(self.advance(carry, step, 1, unchanged)[0].state))
         means = jax.tree.map(lambda *values: np.mean(values, axis=0), *states)
         return params, carry.state | {
             name: means[name] | {"count": state["count"]} for name, state in norms.items()

@@ -70,7 +70,9 @@ def test_runs_are_never_overwritten(command):
 
 
 def test_a_flagfile_as_people_write_it(command):
-    text = '# mine\r\n\r\n  --model="Conv(2, 3, padding=\'same\'), Dense(4)" \r\n--input_shape 8,8,3'
+    text = (
+        "# mine\r\n\r\n  --model=\"Conv(2, 3, padding='same'), Dense(4)\" \r\n--input_shape 8,8,3"
+    )
     Path("my.flags").write_text(text, encoding="utf-8-sig")
     status, table, _ = command("summary", "--flagfile", "my.flags")
     assert status == 0 and table.split()[-3:] == ["total", "572", "3,968"]

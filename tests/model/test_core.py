@@ -33,7 +33,9 @@ def random_model(random):
             jc.Parallel(jc.Conv(4, 3, padding=1, connections=1), jc.MaxPool(3, 1, "same")),
         )
 
-    return jc.Sequential(block(), block(), pick(jc.Dense(3), jc.GlobalMeanPool(), jc.GlobalMaxPool()))
+    return jc.Sequential(
+        block(), block(), pick(jc.Dense(3), jc.GlobalMeanPool(), jc.GlobalMaxPool())
+    )
 
 
 def example(model, shape, seed=0):
@@ -64,7 +66,9 @@ def test_the_plan_computes_what_the_model_does(seed):
 @pytest.mark.parametrize("after", ["Relu(), MaxPool(2)", "MaxPool(3, 2), Relu()"])
 def test_tied_maxima_through_a_fused_block(after):
     model, random = jc.parse_model(f"Conv(4, 3), {after}"), np.random.default_rng(0)
-    w, b, x = (random.integers(-1, 2, s).astype(np.float32) for s in [(3, 3, 1, 4), 4, (3, 9, 11, 1)])
+    w, b, x = (
+        random.integers(-1, 2, s).astype(np.float32) for s in [(3, 3, 1, 4), 4, (3, 9, 11, 1)]
+    )
 
     def gradient(tuned):
         total = lambda params, x: jc.apply(model, params, {}, x, tuned=tuned)[0].sum()  # noqa: E731

@@ -71,7 +71,9 @@ def test_pools_with_many_ties(pool, seed):
     random = np.random.default_rng(seed)
     shape, _, window = random_window(random, 4, 4)
     x = random.integers(-3, 0, shape).astype(np.float32)
-    assert_same_function(*(partial(getattr(ops, pool), window=window) for ops in (tuned, reference)), x)
+    assert_same_function(
+        *(partial(getattr(ops, pool), window=window) for ops in (tuned, reference)), x
+    )
 
 
 def test_batch_norm_far_from_zero():
@@ -87,4 +89,8 @@ def test_winograd_is_chosen_only_for_many_channels_at_stride_one():
         window = place_window((32, 16, 16, channels), 3, stride, "same")
         return convolution.cheapest(window, 32, channels, maps=32)[0]
 
-    assert [choice(1, 1), choice(32, 1), choice(32, 2)] == [patches.conv, winograd.conv, patches.conv]
+    assert [choice(1, 1), choice(32, 1), choice(32, 2)] == [
+        patches.conv,
+        winograd.conv,
+        patches.conv,
+    ]

@@ -104,7 +104,9 @@ def test_the_callback_sees_the_end_of_each_epoch_and_the_run_so_far():
 
 def test_weight_averaging_follows_its_formula():
     seen = []
-    run = jc.fit(jc.Dense(3), random_data(), optax.sgd(1), epochs=30, average=0.7, callback=seen.append)
+    run = jc.fit(
+        jc.Dense(3), random_data(), optax.sgd(1), epochs=30, average=0.7, callback=seen.append
+    )
     expected = 0
     for step, now in enumerate(seen):
         share = max(0.3, 10 / (step + 10))
@@ -167,7 +169,10 @@ def test_prediction_scores_every_image_whatever_their_number_and_form():
     assert_close(jc.predict(run, images[0]), expected[:1])
     assert jc.predict(run, images[:0]).shape == (0, 3)
     score = jc.evaluate(run, data.test)
-    assert (score.accuracy, score.count) == (np.mean(np.argmax(expected, 1).tolist() == data.test.labels), 37)
+    assert (score.accuracy, score.count) == (
+        np.mean(np.argmax(expected, 1).tolist() == data.test.labels),
+        37,
+    )
     reordered = jc.Split(images, 2 - data.test.labels, data.classes[::-1])
     assert jc.evaluate(run, reordered) == score
     with pytest.raises(jc.Error, match=r"\(6, 6, 1\), not \(5, 6, 1\)"):

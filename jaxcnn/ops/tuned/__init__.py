@@ -11,4 +11,13 @@ from jaxcnn.ops.tuned.pooling import max_pool, sum_pool
 from jaxcnn.ops.tuned.product import matmul
 from jaxcnn.ops.tuned.windows import to_images, to_planes
 
-__all__ = ["CORES", "batch_norm", "conv", "matmul", "max_pool", "sum_pool", "to_images", "to_planes"]
+__all__ = [
+    "CORES",
+    "batch_norm",
+    "conv",
+    "matmul",
+    "max_pool",
+    "sum_pool",
+    "to_images",
+    "to_planes",
+]

@@ -37,7 +37,9 @@ def conv(x: Array, w: Array, window: Window) -> Array:
         return convolve(x, w)
     # The lowerings merge the batch with other axes, where the compiler cannot follow its shares.
     planes, whole = PartitionSpec(None, None, CORES), PartitionSpec()
-    return jax.shard_map(convolve, in_specs=(planes, whole), out_specs=planes, check_vma=False)(x, w)
+    return jax.shard_map(convolve, in_specs=(planes, whole), out_specs=planes, check_vma=False)(
+        x, w
+    )
 
 
 def cheapest(window: Window, batch: int, channels: int, maps: int) -> tuple[Lowering, Tile]:
