@@ -1,6 +1,6 @@
 """Time to accuracy: a recipe over several seeds, optionally in turns with PyTorch's record recipe.
 
-python experiments/race.py --recipe=fast --data=mnist --torch
+python experiments/race.py --recipe=fast --data=mnist --torch --processes
 python experiments/race.py --recipe=accurate --data=fashion-mnist
 """
 
@@ -21,6 +21,7 @@ RECIPE = flags.DEFINE_string("recipe", "fast", "One of `jaxcnn recipes`.")
 DATA = flags.DEFINE_string("data", "mnist", "A name or a path, as for `jaxcnn train`.")
 SEEDS = flags.DEFINE_integer("seeds", None, "Default: 10 for fast and otherwise 3.")
 TORCH = flags.DEFINE_boolean("torch", False, "Race the record recipe for MNIST in PyTorch.")
+PROCESSES = flags.DEFINE_boolean("processes", False, "Also time both as whole processes.")
 VALIDATION = flags.DEFINE_float("validation", 0, "Score on this share of the training images.")
 
 
@@ -110,7 +111,7 @@ def main(_: list[str]) -> None:
         with new_process() as process:
             process.submit(export, DATA.value, VALIDATION.value, path).result()
         race(path)
-        if TORCH.value:
+        if PROCESSES.value:
             race_processes(path)
 
 

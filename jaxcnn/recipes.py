@@ -131,7 +131,8 @@ def accurate(data: Traits) -> Config:
     if data.handwriting:
         body = _block(32, 5, "valid", pool=True), _block(32), _block(64, pool=True), _block(64)
         schedule: dict[str, Any] = {
-            "learning_rate": 0.02, "rotation": 12.0, "scale": 0.12, "epochs": _epochs(16, data),
+            "learning_rate": 0.03, "epochs": _epochs(19, data),
+            "rotation": 12.0, "scale": 0.12, "elastic": 1.0,
         }
     else:
         body = _block(32, pool=True), _block(64), _block(64, pool=True), _block(128)

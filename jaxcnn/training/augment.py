@@ -24,22 +24,20 @@ class Augment:
     elastic: float = 0.0  # pixels, of a smooth random warp
     flip: bool = False  # mirror half of the images, left to right
     cutout: int = 0  # the side of a square that is painted in the image's mean colour
-    fade: float = 0.0  # the last share of the steps, over which all but the flip dwindle to nothing
 
     def __post_init__(self) -> None:
         for name, value in asdict(self).items():
-            limit = 1 if name in ("scale", "fade") else np.inf
+            limit = 1 if name == "scale" else np.inf
             if not 0 <= value < limit:
                 raise Error(f"{name} must be from 0 to below {limit}, not {value}.")
 
-    def __call__(self, images: Array, key: Array, remaining: ArrayLike = 1.0) -> Array:
+    def __call__(self, images: Array, key: Array, strength: ArrayLike = 1.0) -> Array:
         """Change each of the float NHWC `images` in a way of its own.
 
-        `remaining` is the share of training still to come. At zero, images are only flipped.
+        `strength` scales every change but the flip.
         """
         if self == Augment():
             return images
-        strength = jnp.minimum(remaining / max(self.fade, 1e-12), 1)
         # One draw for everything: each draw is a loop to compile and run.
         count = 8 + (2 * _ELASTIC_GRID**2 if self.elastic else 0)
         draws = jax.random.uniform(key, (len(images), count), jnp.float32, minval=-1, maxval=1)
@@ -51,7 +49,7 @@ class Augment:
         flips = [False, True] if self.flip else [False]
         return tuple((down, right, flip) for down, right in shifts for flip in flips)
 
-    def _change(self, image: Array, draws: Array, strength: Array) -> Array:
+    def _change(self, image: Array, draws: Array, strength: ArrayLike) -> Array:
         """Work out where each pixel comes from, so that the image is resampled only once."""
         mirror, hole, amounts = jnp.split(draws, [1, 3])
         shift, turn, stretch, warp = jnp.split(strength * amounts, [2, 3, 5])

@@ -45,8 +45,7 @@ class Batches:
             if len(waiting) < count:
                 epochs = -(-(count - len(waiting)) // self.per_epoch)
                 waiting = np.concatenate([waiting, *itertools.islice(orders, epochs)])
-            remaining = 1 - np.arange(first, first + capacity) / steps
-            yield first, count, self._stack(waiting[:count], remaining.astype(np.float32))
+            yield first, count, self._stack(waiting[:count], capacity)
             first, waiting = first + count, waiting[count:]
 
     def _order(self, epoch: int) -> np.ndarray:
@@ -59,10 +58,10 @@ class Batches:
         fillers = order[: -count % self.size] - count
         return np.concatenate([order, fillers]).reshape(-1, self.size)
 
-    def _stack(self, rows: np.ndarray, remaining: np.ndarray) -> Batch:
-        capacity = len(remaining)
+    def _stack(self, rows: np.ndarray, capacity: int) -> Batch:
         images = np.zeros((capacity, self.size, *self.split.images.shape[1:]), np.uint8)
         labels = np.zeros((capacity, self.size), np.int32)
         images[: len(rows)] = self.split.images[rows]
         labels[: len(rows)] = np.where(rows < 0, -1, self.split.labels[rows])
-        return Batch(images, labels, (labels >= 0).sum(axis=1, dtype=np.float32), remaining)
+        sizes = (labels >= 0).sum(axis=1, dtype=np.float32)
+        return Batch(images, labels, sizes, augmentation=np.ones_like(sizes))

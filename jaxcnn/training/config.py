@@ -51,7 +51,6 @@ class Config:
     elastic: float = _setting(0.0, "Warp them smoothly by up to about this many pixels.")
     flip: bool = _setting(False, "Mirror half of them.")
     cutout: int = _setting(0, "Blank out a square of this side in each.")
-    fade: float = _setting(0.0, "Let these changes die away over this last share of the steps.")
     average: float = _setting(0.0, "Keep a moving average of the weights with this decay.")
     tta: bool = _setting(False, "Predict from several shifts and mirrors, if trained with them.")
     dtype: str = _setting("float32", "What layers compute in: float32 or bfloat16.")

@@ -35,8 +35,14 @@ BYTES_PER_CALL = 4_000_000
 CORE_ACTIVATIONS = 1_000_000
 ACCELERATOR_ACTIVATIONS = 200_000_000
 
+# A small network's kernels take less time to run than to launch. With convolutions and loops
+# added to what XLA may record in a CUDA graph, a whole call is one launch.
+_CUDA_GRAPHS = {
+    "xla_gpu_enable_command_buffer": "FUSION,CUBLAS,CUBLASLT,CUDNN,CUSTOM_CALL,"
+    "DYNAMIC_SLICE_FUSION,CONVOLUTION,WHILE",
+    "xla_gpu_graph_min_graph_size": 1,
+}
 # XLA aborts the process when one core has waited 40 s for another, as after Ctrl-Z or sleep.
-_GPU_OPTIONS: dict[str, Any] = {}
 _PATIENCE = {"xla_cpu_collective_call_terminate_timeout_seconds": 1_000_000}
 
 
@@ -54,7 +60,7 @@ class Placement:
     def jit(self, function: Callable) -> Callable:
         if len(self.devices) == 1:
             is_gpu = self.devices[0].platform == "gpu"
-            return jax.jit(function, compiler_options=_GPU_OPTIONS if is_gpu else None)
+            return jax.jit(function, compiler_options=_CUDA_GRAPHS if is_gpu else None)
 
         def on_cores(*arguments: Any) -> Any:
             with jax.sharding.use_abstract_mesh(_sharding(self.devices).mesh.abstract_mesh):

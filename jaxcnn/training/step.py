@@ -45,7 +45,7 @@ class Batch(NamedTuple):
     images: Any
     labels: Any
     size: Any
-    remaining: Any  # the share of training still to come
+    augmentation: Any  # its strength: 1, or 0 for plain images
 
 
 def train_step(
@@ -53,7 +53,7 @@ def train_step(
 ) -> tuple[Carry, Array]:
     """Learn from a batch. Also returns its mean loss and its share of right answers."""
     augment_key, model_key = jax.random.split(jax.random.fold_in(key, step))
-    images = program.augment(batch.images.astype(jnp.float32) / 255, augment_key, batch.remaining)
+    images = program.augment(batch.images.astype(jnp.float32) / 255, augment_key, batch.augmentation)
     examples = images.astype(program.dtype), batch.labels
 
     def loss_of(params: Tree, images: Array, labels: Array) -> tuple[Array, Any]:

@@ -71,8 +71,8 @@ class Trainer:
         count = min(batches.per_epoch, -(-512 // batches.size), 32)
         states = []
         for step, _, stack in batches.stacks(count, self.placement.batches_per_call, period=1):
-            unchanged = stack._replace(remaining=0 * stack.remaining)
-            states.append(jax.device_get(self.advance(carry, step, 1, unchanged)[0].state))
+            plain = stack._replace(augmentation=0 * stack.augmentation)
+            states.append(jax.device_get(self.advance(carry, step, 1, plain)[0].state))
         means = jax.tree.map(lambda *values: np.mean(values, axis=0), *states)
         return params, carry.state | {
             name: means[name] | {"count": state["count"]} for name, state in norms.items()

@@ -50,7 +50,7 @@ def test_from_nothing_to_a_prediction(command, tmp_path, mini):
     rows = list(csv.DictReader(Path("answers.csv").read_text().splitlines()))
     assert [row["input"] for row in rows] == ["'=digit.png", *(f"more.npz[{i}]" for i in range(3))]
     assert [int(row["label"]) for row in rows[1:]] == mini.test.labels[:3].tolist()
-    assert "dense2" in command("summary", "runs/fast-1")[1]
+    assert "conv3" in command("summary", "runs/fast-1")[1]
 
 
 def test_config_flags_repeats_a_run(command):
