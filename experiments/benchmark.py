@@ -122,7 +122,7 @@ def _contest(
     for _ in range(ROUNDS.value):
         for name, player in players.items():
             rates[name].append(player.submit(take_turn).result())
-    return {name: (rates[name], *costs[name]) for name in players}
+    return {name: (rates[name], compiling, memory) for name, (compiling, memory) in costs.items()}
 
 
 def _lead(name: str, rates: dict[str, float]) -> float | None:
@@ -142,12 +142,13 @@ def main(_: list[str]) -> None:
         models = {name: helper.submit(describe, WORKLOADS[name]).result() for name in chosen}
     print(f"{device}, {os.cpu_count()} cores; matrix product {2e-9 * peak_rate:,.0f} GFLOP/s\n")
     print_table_head(
-        "workload", "task", "contestant", "images/s", "spread", "lead", "compile s", "peak MB", "of product rate",
+        "workload", "task", "contestant", "images/s", "spread", "lead",
+        "compile s", "peak MB", "of product rate",
     )  # fmt: skip
     leads: dict[str, list[float]] = {}
     for title, (specs, multiply_adds) in models.items():
         workload = WORKLOADS[title]
-        tasks = [("train", warm_up_training, workload.batch)]
+        tasks: list[tuple[str, Callable, int]] = [("train", warm_up_training, workload.batch)]
         tasks += [(f"predict {count}", warm_up_prediction, count) for count in (1, 10_000)]
         with ExitStack() as stack:
             players = {name: stack.enter_context(new_process()) for name in NAMES.value}

@@ -18,7 +18,9 @@ def main(arguments: list[str]) -> None:
     for split in ("train", "test"):
         if not (paths := sorted(Path(arguments[1], split).glob("[!.]*/[!.]*"))):
             raise app.UsageError(f"{arguments[1]} has no {split}/CLASS/ folders with pictures.")
-        arrays[f"x_{split}"] = np.stack([Image.open(path).convert("RGB") for path in paths])
+        arrays[f"x_{split}"] = np.stack(
+            [np.asarray(Image.open(path).convert("RGB")) for path in paths]
+        )
         arrays[f"y_{split}"] = np.array([path.parent.name for path in paths])
     with Path(arguments[2]).open("xb") as file:
         np.savez(file, **arrays)

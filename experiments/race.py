@@ -86,8 +86,8 @@ def race(path: str) -> None:
     for name, rows in results.items():
         accuracies, times, before = zip(*rows)
         print_row(
-            name, seeds, mean_and_spread([100 * a for a in accuracies]), mean_and_spread(list(times)),
-            f"{median(times):.2f}", f"{before[0]:.1f}",
+            name, seeds, mean_and_spread([100 * accuracy for accuracy in accuracies]),
+            mean_and_spread(list(times)), f"{median(times):.2f}", f"{before[0]:.1f}",
         )  # fmt: skip
 
 

@@ -1,7 +1,7 @@
 """Named settings: the classic networks as they were published, and tuned ones of our own."""
 
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any
 
 from jaxcnn.data.dataset import Dataset
@@ -184,7 +184,7 @@ class Recipe:
 
     build: Callable[[Traits], Config]
     data: str | None = "mnist-mini"
-    made_for: Traits = Traits()
+    made_for: Traits = field(default_factory=Traits)
 
 
 RECIPES = {

@@ -23,7 +23,7 @@ def test_mnist_mini_is_a_part_of_it(mnist, mini):
 @pytest.mark.parametrize(
     ("name", "changes", "least"),
     [
-        # Single seeds, so below the means in docs/results.md by a few standard deviations.
+        # Single seeds, so below the means in docs/speed.md by a few standard deviations.
         ("fast", {}, 0.988),
         ("toolbox", {"learning_rate": 1.0, "batch_size": 50, "epochs": 1}, 0.86),
     ],

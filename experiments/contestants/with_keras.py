@@ -5,8 +5,9 @@ from collections.abc import Callable
 from typing import Any
 
 import numpy as np
-from contestants import LEARNING_RATE, Contestant, Spec
 from workloads import Workload
+
+from contestants import LEARNING_RATE, Contestant, Spec
 
 os.environ.update(KERAS_BACKEND="tensorflow", TF_CPP_MIN_LOG_LEVEL="3")
 import keras

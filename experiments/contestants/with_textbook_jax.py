@@ -6,10 +6,10 @@ from typing import Any
 import jax
 import numpy as np
 import optax
-from contestants import LEARNING_RATE, Contestant, Spec
 from workloads import Workload
 
 import jaxcnn as jc
+from contestants import LEARNING_RATE, Contestant, Spec
 
 
 def prepare(workload: Workload, specs: list[Spec], variant: str) -> Contestant:

@@ -6,9 +6,10 @@ from typing import Any
 
 import numpy as np
 import torch
-from contestants import LEARNING_RATE, Contestant, Spec
 from torch import nn
 from workloads import Workload
+
+from contestants import LEARNING_RATE, Contestant, Spec
 
 DEVICE = "cuda" if torch.cuda.is_available() else "cpu"
 # What JAX does by default: the fastest convolution algorithm, and TF32 where there is that.

@@ -1,1 +1,1 @@
-"""The `jaxcnn` command: one module for each verb, with its flags in `define` and its work in `run`."""
+"""The `jaxcnn` command. A verb is a module: its flags in `define`, its work in `run`."""

@@ -9,7 +9,7 @@ from jaxcnn.cache import cache_folder
 
 def use_compilation_cache() -> None:
     """Whoever can write to the cache can run code as the user, so use it only if it is private."""
-    if jax.config.jax_compilation_cache_dir:
+    if jax.config.values["jax_compilation_cache_dir"]:
         return
     folder = cache_folder("compiled")
     try:

@@ -7,10 +7,11 @@ The recipe gives every setting that no flag does.
 
 import itertools
 import sys
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
 from dataclasses import fields
 from pathlib import Path
+from typing import Any
 
 from absl import flags
 
@@ -21,7 +22,11 @@ from jaxcnn.data.load import NAMES
 from jaxcnn.recipes import find_recipe
 from jaxcnn.runs import prepare_folder
 
-_DEFINE = {bool: flags.DEFINE_boolean, int: flags.DEFINE_integer, float: flags.DEFINE_float}
+_DEFINE: dict[Any, Callable] = {
+    bool: flags.DEFINE_boolean,
+    int: flags.DEFINE_integer,
+    float: flags.DEFINE_float,
+}
 
 
 def define(values: flags.FlagValues) -> None:
@@ -32,7 +37,7 @@ def define(values: flags.FlagValues) -> None:
     flags.DEFINE_string("out", None, "The folder for the run. Default: runs/RECIPE-N.", values)
     flags.DEFINE_float("validation", None, held_out, 0, 1, flag_values=values)
     for setting in fields(jc.Config):
-        define_flag = _DEFINE.get(setting.type, flags.DEFINE_string)  # type: ignore[call-overload]
+        define_flag = _DEFINE.get(setting.type, flags.DEFINE_string)
         define_flag(setting.name, None, setting.metadata["help"], flag_values=values)
 
 
@@ -41,7 +46,9 @@ def run(values: flags.FlagValues) -> None:
     source = default_source if values.data is None else values.data
     if source is None:
         raise UsageError(f"The recipe {values.recipe} has no data of its own; pass --data.")
-    given = {setting.name: values[setting.name].value for setting in fields(jc.Config)}
+    given: dict[str, Any] = {
+        setting.name: values[setting.name].value for setting in fields(jc.Config)
+    }
     given = {name: value for name, value in given.items() if value is not None}
     if "model" in given:
         given["model"] = jc.parse_model(given["model"])

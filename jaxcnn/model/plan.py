@@ -7,6 +7,8 @@ its steps, images travel as planes (see `jaxcnn.ops.tuned`).
 from collections.abc import Callable
 from dataclasses import dataclass, replace
 from functools import partial
+from math import prod
+from typing import TypeGuard
 
 from jax import Array, lax
 
@@ -16,11 +18,14 @@ from jaxcnn.layers.pooling import Pool
 from jaxcnn.layers.weighted import add_bias
 from jaxcnn.model.graph import Graph, Node
 from jaxcnn.ops import reference, tuned
+from jaxcnn.ops.geometry import pair
 
 # Exact types throughout: a user's subclass may compute something else.
 _ELEMENTWISE = (layers.Relu, layers.Sigmoid, layers.Tanh, layers.Gelu)
 _POOLS = (layers.MaxPool, layers.MeanPool, layers.SumPool, layers.Subsample)
-_ANY_LAYOUT = (*_ELEMENTWISE, layers.Standardize, layers.Residual, layers.Parallel)
+_ANY_LAYOUT = (*_ELEMENTWISE, layers.Standardize)
+# The tuned max pool has an operation for each pixel of its window, which takes long to compile.
+_LARGEST_MAX_POOL = 25
 
 
 @dataclass(frozen=True)
@@ -76,7 +81,7 @@ def fuse(graph: Graph) -> Graph:
             plan.append(Node(node.name, Step(_dense)))
         elif type(layer) is layers.Whiten:
             plan.append(Node(node.name, Step(partial(_whiten, layer))))
-        elif isinstance(layer, Pool) and type(layer) in _POOLS:
+        elif _is_tuned_pool(layer):
             # A bias and a ReLU keep the order of a map's values, so they can wait until a max
             # pool has thrown most of those values away.
             place = len(plan)
@@ -85,7 +90,7 @@ def fuse(graph: Graph) -> Graph:
             plan.insert(place, Node(node.name, Step(partial(_pool, layer))))
         elif type(layer) is layers.BatchNorm:
             plan.append(Node(node.name, TunedBatchNorm(layer)))
-        elif type(layer) in _ANY_LAYOUT:
+        elif node.branches or type(layer) in _ANY_LAYOUT:
             plan.append(replace(node, branches=tuple(map(fuse, node.branches))))
         else:
             plan.append(Node(node.name, OnImages(layer)))
@@ -98,7 +103,13 @@ _CAN_WAIT = (_BIAS, layers.Relu())
 
 def _pool_ahead(graph: Graph) -> Pool | None:
     layer = next((node.layer for node in graph if type(node.layer) not in _ELEMENTWISE), None)
-    return layer if isinstance(layer, Pool) and type(layer) in _POOLS else None
+    return layer if _is_tuned_pool(layer) else None
+
+
+def _is_tuned_pool(layer: Layer | None) -> TypeGuard[Pool]:
+    if isinstance(layer, layers.MaxPool) and prod(pair(layer.size)) > _LARGEST_MAX_POOL:
+        return False
+    return type(layer) in _POOLS
 
 
 def _image_shape(planes: Array) -> Shape:

@@ -72,7 +72,7 @@ class Augment:
         if self.cutout:
             offset = grid - jnp.floor((hole[:, None, None] + 1) * (centre + 0.5)) + centre
             reach = strength * self.cutout / 2
-            inside = ((-reach <= offset) & (offset < reach)).all(axis=0)
+            inside = jnp.all((-reach <= offset) & (offset < reach), axis=0)
             changed = jnp.where(inside[..., None], image.mean((0, 1), keepdims=True), changed)
         return changed.astype(image.dtype)
 

@@ -32,16 +32,18 @@ class Batches:
     def per_epoch(self) -> int:
         return count_steps(len(self.split), self.size, epochs=1)
 
-    def stacks(self, steps: int, capacity: int, period: int) -> Iterator[tuple[int, int, Batch]]:
+    def stacks(
+        self, steps: int, period: int, capacity: tuple[int, int]
+    ) -> Iterator[tuple[int, int, Batch]]:
         """(first step, steps, batches), with a break after every `period` steps.
 
-        Every stack has room for `capacity` batches, so that one compiled program takes them all.
+        Every stack has the `capacity` (batches, images), so that one compiled program takes all.
         """
         waiting = np.empty((0, self.size), np.int64)
         orders = map(self._order, itertools.count())
         first = 0
         while first < steps:
-            count = min(capacity, steps - first, period - first % period)
+            count = min(capacity[0], steps - first, period - first % period)
             if len(waiting) < count:
                 epochs = -(-(count - len(waiting)) // self.per_epoch)
                 waiting = np.concatenate([waiting, *itertools.islice(orders, epochs)])
@@ -58,10 +60,10 @@ class Batches:
         fillers = order[: -count % self.size] - count
         return np.concatenate([order, fillers]).reshape(-1, self.size)
 
-    def _stack(self, rows: np.ndarray, capacity: int) -> Batch:
-        images = np.zeros((capacity, self.size, *self.split.images.shape[1:]), np.uint8)
-        labels = np.zeros((capacity, self.size), np.int32)
-        images[: len(rows)] = self.split.images[rows]
-        labels[: len(rows)] = np.where(rows < 0, -1, self.split.labels[rows])
+    def _stack(self, rows: np.ndarray, capacity: tuple[int, int]) -> Batch:
+        images = np.zeros((*capacity, *self.split.images.shape[1:]), np.uint8)
+        labels = np.full(capacity, -1, np.int32)
+        images[: len(rows), : self.size] = self.split.images[rows]
+        labels[: len(rows), : self.size] = np.where(rows < 0, -1, self.split.labels[rows])
         sizes = (labels >= 0).sum(axis=1, dtype=np.float32)
         return Batch(images, labels, sizes, augmentation=np.ones_like(sizes))

@@ -5,7 +5,6 @@ import time
 from collections.abc import Callable, Iterable, Iterator
 from dataclasses import asdict, dataclass, replace
 from math import ceil, inf, prod
-from numbers import Integral
 from typing import Any
 
 import jax
@@ -25,16 +24,20 @@ from jaxcnn.training.run import Metrics, Run, flag_lines
 from jaxcnn.training.step import Carry, Program
 from jaxcnn.training.trainer import Trainer, canonical
 
-Rules = dict[str, tuple[Callable[[Any], bool], str]]
+Rules = dict[str, tuple[Callable[[Any], object], str]]
 FIT_RULES: Rules = {
     "epochs": (lambda value: 0 < value < inf, "above 0"),
-    "batch_size": (lambda value: isinstance(value, Integral) and value > 0, "1 or more"),
-    "seed": (lambda value: isinstance(value, Integral) and 0 <= value < 2**32, "0 to 4294967295"),
+    "batch_size": (lambda value: isinstance(value, int | np.integer) and value > 0, "1 or more"),
+    "seed": (
+        lambda value: isinstance(value, int | np.integer) and 0 <= value < 2**32,
+        "0 to 2³² − 1",
+    ),
     "loss": (LOSSES.__contains__, " or ".join(LOSSES)),
     "label_smoothing": (lambda value: 0 <= value < 1, "from 0 to below 1"),
     "average": (lambda value: 0 <= value < 1, "from 0 to below 1"),
     "dtype": (("float32", "bfloat16").__contains__, "float32 or bfloat16"),
 }
+MOST_PARAMETERS = 500_000_000
 _RECORDS = 200  # in a run's history, at most
 
 
@@ -112,7 +115,7 @@ def fit(
 
     def calls(carry: Carry) -> Iterator[tuple[int, int, Carry, jax.Array]]:
         period = batches.per_epoch * ceil(epochs / 100) if callback else steps
-        for first, count, stack in batches.stacks(steps, placement.batches_per_call, period):
+        for first, count, stack in batches.stacks(steps, period, placement.capacity):
             carry, scores = trainer.advance(carry, first, count, stack)
             yield first, count, carry, scores
 
@@ -144,7 +147,7 @@ def check(settings: dict[str, Any], rules: Rules) -> None:
 
 
 def check_outputs(model: Layer, data: Dataset) -> None:
-    """Refuse a model that does not give one output for each class, or has nothing to learn."""
+    """Refuse a model that does not give one output for each class, or is empty or huge."""
     rows, count = summarize(model, data.shape), len(data.classes)
     last = rows[-1]
     if not last.output_shape[-1] == prod(last.output_shape) == count:
@@ -152,8 +155,12 @@ def check_outputs(model: Layer, data: Dataset) -> None:
             f"The last layer, {last.node.name}, gives shape {last.output_shape}, but the data has "
             f"{count} classes ({listing(data.classes)}). End the model with Dense({count})."
         )
-    if not any(row.params for row in rows):
-        raise ModelError(f"The model has no parameters to train. End it with Dense({count}).")
+    parameters = sum(row.parameters for row in rows)
+    if not 0 < parameters <= MOST_PARAMETERS:
+        raise ModelError(
+            f"The model has {parameters:,} parameters, but training takes 1 to "
+            f"{MOST_PARAMETERS:,}. `jaxcnn summary` shows each layer's."
+        )
 
 
 def _metrics(scores: np.ndarray, step: int, per_epoch: int) -> Metrics:

@@ -3,6 +3,7 @@
 from collections.abc import Callable
 from dataclasses import dataclass
 from functools import lru_cache, partial
+from math import prod
 
 import jax
 import jax.numpy as jnp
@@ -42,8 +43,7 @@ def predict(run: Run, images: ArrayLike) -> np.ndarray:
     weights, shared = (run.params, run.state), len(placement.devices) > 1
     if shared:
         weights = placement.replicate(jax.device_get(weights))
-    stack_shape = placement.batches_per_call, placement.batch_size, *run.input_shape
-    per_call, results = placement.batches_per_call * placement.batch_size, []
+    per_call, results = prod(placement.capacity), []
     for start in range(0, max(len(images), 1), per_call):
         part = images[start : start + per_call]
         count = np.int32(-(-len(part) // placement.batch_size))
@@ -51,7 +51,7 @@ def predict(run: Run, images: ArrayLike) -> np.ndarray:
             part = np.concatenate(
                 [part, np.zeros((per_call - len(part), *run.input_shape), np.uint8)]
             )
-        stack = part.reshape(stack_shape)
+        stack = part.reshape(*placement.capacity, *run.input_shape)
         results.append(compute(weights, placement.share(stack) if shared else stack, count))
     rows = np.concatenate([np.asarray(result) for result in results])
     return rows.reshape(-1, rows.shape[-1])[: len(images)]
@@ -83,7 +83,7 @@ def probabilities(
 
     if len(views) == 1:
         return of_images(images)
-    return lax.map(lambda view: of_images(view_of(images, view)), np.int32(views)).mean(0)
+    return lax.map(lambda view: of_images(view_of(images, view)), np.array(views, np.int32)).mean(0)
 
 
 @lru_cache(maxsize=32)

@@ -10,7 +10,7 @@ import os
 from collections.abc import Callable
 from dataclasses import dataclass
 from functools import cache, lru_cache
-from math import prod
+from math import prod, sqrt
 from typing import Any, NamedTuple
 
 import jax
@@ -25,8 +25,8 @@ from jaxcnn.ops.tuned import CORES
 
 # Work is counted in the multiply-adds of a forward pass, and so many for each activation.
 WORK_PER_ACTIVATION = 20
-# To be worth waiting for, a core needs this much to do, and more for each gradient it exchanges.
-LEAST_WORK = 2_000_000
+# What each core adds to the exchange of gradients: a wait, and the gradients themselves.
+WORK_PER_EXCHANGE = 2_000_000
 WORK_PER_PARAMETER = 20
 # Each call touches fresh memory, so calls should be long; but progress and Ctrl-C wait for them.
 WORK_PER_CALL = 40_000_000_000  # for each core: a second or two
@@ -49,9 +49,13 @@ _PATIENCE = {"xla_cpu_collective_call_terminate_timeout_seconds": 1_000_000}
 @dataclass(frozen=True)
 class Placement:
     devices: tuple[Any, ...]  # that share each batch
-    batch_size: int
+    batch_size: int  # with any fillers
     batches_per_call: int
     pieces: int = 1  # in which a training batch is taken
+
+    @property
+    def capacity(self) -> tuple[int, int]:
+        return self.batches_per_call, self.batch_size
 
     @property
     def on_cpu(self) -> bool:
@@ -78,18 +82,21 @@ class Placement:
 
 
 def for_training(model: Layer, shape: Shape, batch: int) -> Placement:
-    """On a CPU, use as many cores as divide the batch evenly and have enough to do."""
+    """On a CPU, use as many cores as make a step faster."""
     device, image = default_device(), _cost(model, shape)
     if device.platform != "cpu":
         return Placement((device,), batch, _batches_per_call(batch * prod(shape), 1))
-    least = LEAST_WORK + WORK_PER_PARAMETER * image.parameters
-    cores = _largest_divisor(batch, min(_core_count(), batch * image.work // least))
-    share = batch // cores
+    # On n cores a step takes work / n + exchange · n, which is least at n = √(work / exchange).
+    exchange = WORK_PER_EXCHANGE + WORK_PER_PARAMETER * image.parameters
+    most = max(1, min(_core_count(), batch, round(sqrt(batch * image.work / exchange))))
+    # Filler images can even out the shares, unless a layer would notice them.
+    share = -(-batch // (most if image.separable else _largest_divisor(batch, most)))
+    cores = -(-batch // share)
     piece = _largest_divisor(share, CORE_ACTIVATIONS // image.activations)
-    # Each piece costs an exchange of gradients, so it needs several times the least work.
-    pieces = share // piece if image.separable and piece * image.work > 4 * least else 1
+    # Each piece costs an exchange of its own.
+    pieces = share // piece if image.separable and piece * image.work > 2 * cores * exchange else 1
     per_call = _batches_per_call(batch * prod(shape), share * image.work)
-    return Placement(_cores(cores), batch, per_call, pieces)
+    return Placement(_cores(cores), cores * share, per_call, pieces)
 
 
 def for_prediction(model: Layer, shape: Shape, count: int) -> Placement:
@@ -114,7 +121,7 @@ def _batches_per_call(batch_bytes: int, work_per_core: int) -> int:
 
 
 def default_device() -> Any:
-    chosen = jax.config.jax_default_device
+    chosen = jax.config.jax_default_device  # type: ignore[attr-defined]
     return chosen if isinstance(chosen, jax.Device) else _first_device(chosen)
 
 
@@ -161,7 +168,8 @@ def _cores(count: int) -> tuple[Any, ...]:
 @cache
 def _all_cores(count: int) -> tuple[Any, ...]:
     # A client of our own: JAX's has one CPU device, unless an option was set before it started.
-    return tuple(xla_client.make_cpu_client(num_devices=count).devices())
+    client: Any = xla_client.make_cpu_client(num_devices=count)
+    return tuple(client.devices())
 
 
 @cache

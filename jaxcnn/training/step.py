@@ -53,7 +53,9 @@ def train_step(
 ) -> tuple[Carry, Array]:
     """Learn from a batch. Also returns its mean loss and its share of right answers."""
     augment_key, model_key = jax.random.split(jax.random.fold_in(key, step))
-    images = program.augment(batch.images.astype(jnp.float32) / 255, augment_key, batch.augmentation)
+    images = program.augment(
+        batch.images.astype(jnp.float32) / 255, augment_key, batch.augmentation
+    )
     examples = images.astype(program.dtype), batch.labels
 
     def loss_of(params: Tree, images: Array, labels: Array) -> tuple[Array, Any]:

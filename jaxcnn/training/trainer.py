@@ -40,7 +40,7 @@ class Trainer:
         check_fit(model, carry.params, carry.state, shape)
         carry = carry._replace(state=carry.state | _input_statistics(model, split))
         carry = self.placement.replicate(jax.device_get(carry))
-        _, _, stack = next(self.batches.stacks(1, self.placement.batches_per_call, 1))
+        _, _, stack = next(self.batches.stacks(1, 1, self.placement.capacity))
         return jax.block_until_ready(self.advance(carry, 0, 0, stack)[0])
 
     def advance(self, carry: Carry, first: int, count: int, stack: Batch) -> tuple[Carry, Array]:
@@ -70,7 +70,7 @@ class Trainer:
         batches = Batches(self.batches.split, self.batches.size, self.batches.seed, shuffle=True)
         count = min(batches.per_epoch, -(-512 // batches.size), 32)
         states = []
-        for step, _, stack in batches.stacks(count, self.placement.batches_per_call, period=1):
+        for step, _, stack in batches.stacks(count, 1, self.placement.capacity):
             plain = stack._replace(augmentation=0 * stack.augmentation)
             states.append(jax.device_get(self.advance(carry, step, 1, plain)[0].state))
         means = jax.tree.map(lambda *values: np.mean(values, axis=0), *states)

@@ -112,6 +112,15 @@ def test_a_layer_that_hides_a_setting_from_jit_is_refused():
         jc.summarize(Sneaky(2), (4, 4, 1))
 
 
+@both_paths
+def test_a_subclass_of_a_container_is_walked_through(tuned):
+    class Twice(jc.Sequential):
+        def __init__(self, layer):
+            super().__init__(layer, layer)
+
+    assert output(Twice(jc.MaxPool(2)), tuned=tuned) == 30
+
+
 def test_a_subclass_of_a_built_in_layer_keeps_its_own_apply():
     @dataclass(frozen=True)
     class MinPool(jc.MaxPool):

@@ -63,7 +63,7 @@ def test_the_plan_computes_what_the_model_does(seed):
     assert_close(results(True), results(False), 1e-4)
 
 
-@pytest.mark.parametrize("after", ["Relu(), MaxPool(2)", "MaxPool(3, 2), Relu()"])
+@pytest.mark.parametrize("after", ["Relu(), MaxPool(2)", "MaxPool(3, 2), Relu()", "MaxPool(6, 1)"])
 def test_tied_maxima_through_a_fused_block(after):
     model, random = jc.parse_model(f"Conv(4, 3), {after}"), np.random.default_rng(0)
     w, b, x = (

@@ -23,7 +23,7 @@ def test_every_epoch_shows_every_image_once(seed):
     count, size, capacity, period = np.random.default_rng(seed).integers(1, 30, 4).tolist()
     split = jc.Split(np.arange(count).reshape(-1, 1, 1), np.arange(count), range(count))
     batches = Batches(split, min(size, count), seed, shuffle=True)
-    stacks = list(batches.stacks(3 * batches.per_epoch, capacity, period))
+    stacks = list(batches.stacks(3 * batches.per_epoch, period, (capacity, size + 1)))
     labels, pixels = (
         np.concatenate([stack[part][:taken] for _, taken, stack in stacks]).reshape(3, -1)
         for part in (1, 0)
@@ -69,20 +69,24 @@ def test_an_optimiser_with_another_rate_is_not_mistaken_for_the_first():
 
 
 @pytest.mark.skipif(jax.default_backend() != "cpu", reason="cores are shared out on a CPU only")
-@pytest.mark.parametrize(("model", "cores", "pieces"), [(BUSY, 3, 1), (TINY, 2, 6)])
-def test_cores_and_pieces_change_nothing_but_rounding(model, cores, pieces, monkeypatch):
+@pytest.mark.parametrize(("model", "batch", "pieces"), [(BUSY, 12, 1), (TINY, 11, 4)])
+def test_cores_and_pieces_change_nothing_but_rounding(model, batch, pieces, monkeypatch):
     data = random_data(count=29)
 
     def results():
-        run = jc.fit(model, data, optax.sgd(0.05), batch_size=12, augment=jc.Augment(shift=1))
+        run = jc.fit(model, data, optax.sgd(0.05), batch_size=batch, augment=jc.Augment(shift=1))
         return run.params, run.state, jc.predict(run, data.test.images)
 
     alone = results()
-    monkeypatch.setattr(placement, "_core_count", lambda: cores)
-    for name, value in {"LEAST_WORK": 1, "WORK_PER_PARAMETER": 0, "CORE_ACTIVATIONS": 200}.items():
+    monkeypatch.setattr(placement, "_core_count", lambda: 3)
+    for name, value in {
+        "WORK_PER_EXCHANGE": 1,
+        "WORK_PER_PARAMETER": 0,
+        "CORE_ACTIVATIONS": 200,
+    }.items():
         monkeypatch.setattr(placement, name, value)
-    chosen = placement.for_training(model, data.shape, 12)
-    assert (len(chosen.devices), chosen.pieces) == (cores, pieces)
+    chosen = placement.for_training(model, data.shape, batch)
+    assert (len(chosen.devices), chosen.pieces) == (3, pieces)
     shared = results()
     assert_close(shared, alone)
     assert shared[0]["dense1"]["w"].devices() == {jax.devices()[0]}
@@ -147,6 +151,7 @@ def test_divergence_names_the_step():
     [
         (jc.Dense(4), {}, r"dense1, gives shape \(4,\), but the data has 3 classes"),
         (jc.Conv(3, 3), {}, r"conv1, gives shape \(4, 4, 3\)"),
+        (jc.parse_model("Dense(20000000), Dense(3)"), {}, "800,000,003 parameters"),
         (TINY, {"epochs": 0}, "epochs must be above 0"),
         (TINY, {"batch_size": 2.5}, "batch_size must be"),
         (TINY, {"loss": "hinge"}, "cross_entropy or squared_error"),

@@ -28,7 +28,7 @@ def conv(x: Array, w: Array, window: Window) -> Array:
     """Convolve the planes `x` with the HWIO kernel `w` in the cheapest way."""
 
     def convolve(x: Array, w: Array) -> Array:
-        lowering, tile = cheapest(window, *x.shape[2:], maps=w.shape[3])
+        lowering, tile = cheapest(window, x.shape[2], *w.shape[2:])
         # Winograd's transforms magnify rounding errors, which 16-bit numbers cannot afford.
         wide = jnp.promote_types(x.dtype, jnp.float32)
         return lowering(x.astype(wide), w.astype(wide), window, tile).astype(x.dtype)

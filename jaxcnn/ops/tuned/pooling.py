@@ -13,7 +13,7 @@ from jax import Array
 
 from jaxcnn.ops.geometry import Window
 from jaxcnn.ops.tuned.linear import linear, materialize
-from jaxcnn.ops.tuned.windows import overlap_add, window_pixels
+from jaxcnn.ops.tuned.windows import overlap_add, pad, taps, window_pixels
 
 
 def sum_pool(x: Array, window: Window) -> Array:
@@ -21,7 +21,9 @@ def sum_pool(x: Array, window: Window) -> Array:
     rows, columns = window
 
     def forward(x: Array) -> Array:
-        return reduce(jnp.add, window_pixels(x, window))
+        x = pad(x, window)
+        x = reduce(jnp.add, taps(x, rows, axis=0))
+        return reduce(jnp.add, taps(x, columns, axis=1))
 
     def transpose(y: Array) -> Array:
         shape = (rows.count, rows.size, columns.count, columns.size, *y.shape[2:])

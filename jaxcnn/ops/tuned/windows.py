@@ -24,15 +24,16 @@ def pad(x: Array, window: Window, fill: float = 0.0) -> Array:
     return lax.pad(x, jnp.asarray(fill, x.dtype), [*edges, (0, 0, 0), (0, 0, 0)])
 
 
+def taps(padded: Array, slide: Slide, axis: int) -> list[Array]:
+    """One array for each place in the window along `axis`, with that pixel of every window."""
+    span = (slide.count - 1) * slide.stride + 1
+    return [lax.slice_in_dim(padded, i, i + span, slide.stride, axis) for i in range(slide.size)]
+
+
 def window_pixels(x: Array, window: Window, fill: float = 0.0) -> list[Array]:
-    """One array for each place in the window, row by row, with that pixel of every window."""
-    rows, columns = window
-    x = pad(x, window, fill)
-    return [
-        x[i :: rows.stride, j :: columns.stride][: rows.count, : columns.count]
-        for i in range(rows.size)
-        for j in range(columns.size)
-    ]
+    """The taps along both axes, row by row."""
+    rows = taps(pad(x, window, fill), window[0], axis=0)
+    return [pixel for row in rows for pixel in taps(row, window[1], axis=1)]
 
 
 def overlap_add(windows: Array, slide: Slide, axis: int) -> Array:
