@@ -41,7 +41,7 @@ MAIN = {
     "colour": Workload((32, 32, 3), 64, f"{_pooled(32, 64, 128)}, Dense(10)"),
 }
 
-# No rule or constant was fitted to these.
+# The cost rules were not fitted to these.
 HELD_OUT = {
     "back-to-back": Workload(
         _GREY,

@@ -131,7 +131,7 @@ def fit(
                 Progress(**vars(now), steps=steps, run=with_weights(carry.params, carry.state))
             )
 
-    run = with_weights(*trainer.finish(carry))
+    run = with_weights(*trainer.finish(carry, steps))
     if not all(np.isfinite(np.asarray(leaf)).all() for leaf in jax.tree.leaves(run.params)):
         raise _diverged(steps, steps)
     parts = np.array_split(np.concatenate(scores), min(steps, _RECORDS))

@@ -49,7 +49,7 @@ class Trainer:
         stack = stack._replace(images=images, labels=labels)
         return self._steps(carry, stack, np.int32(first), np.int32(count), self._seed)
 
-    def finish(self, carry: Carry) -> tuple[Tree, Tree]:
+    def finish(self, carry: Carry, steps: int) -> tuple[Tree, Tree]:
         """The final weights, with batch norm's statistics measured again for them.
 
         A running average lags behind the weights, knows nothing of averaged weights, and has seen
@@ -68,7 +68,9 @@ class Trainer:
         unseen = {name: state | {"count": zero} for name, state in norms.items()}
         carry = carry._replace(params=params, state=carry.state | unseen)
         batches = Batches(self.batches.split, self.batches.size, self.batches.seed, shuffle=True)
-        count = min(batches.per_epoch, -(-512 // batches.size), 32)
+        # About 512 images, or fewer where that would cost much beside the run itself.
+        affordable = max(steps, self.placement.batches_per_call, 16) // 16
+        count = min(batches.per_epoch, -(-512 // batches.size), affordable)
         states = []
         for step, _, stack in batches.stacks(count, 1, self.placement.capacity):
             plain = stack._replace(augmentation=0 * stack.augmentation)

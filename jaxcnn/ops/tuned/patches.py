@@ -48,7 +48,7 @@ def _patches(x: Array, window: Window) -> Array:
 
     def forward(x: Array) -> Array:
         # Within one image, a row of a patch is a single run of memory.
-        images = materialize(lax.collapse(to_images(pad(x, window)), 2))
+        images = lax.collapse(materialize(to_images(pad(x, window))), 2)
         corners = np.mgrid[: rows.count, : columns.count].transpose(1, 2, 0)
         patches = lax.gather(
             images,
