@@ -91,7 +91,7 @@ def train_step(
         # Early on, the average looks back over a tenth of the steps so far at most.
         share = jnp.maximum(1 - program.average, 10 / (step.astype(jnp.float32) + 10))
         average = optax.incremental_update(params, average, share)
-    return Carry(params, state, optimizer_state, average), jnp.stack([loss, accuracy])
+    return Carry(params, state, optimizer_state, average), jnp.float32([loss, accuracy])
 
 
 def train_steps(

@@ -90,12 +90,21 @@ def ensemble(f, params, x):
     return jax.grad(lambda ps: jax.vmap(f, (0, None))(ps, x).sum())(stacked)
 
 
+def data_parallel_gradient(f, params, x):
+    mesh, spec = jax.sharding.Mesh(jax.devices()[:1], "d"), jax.sharding.PartitionSpec
+    gradient = jax.grad(lambda p, x: jax.lax.pmean(f(p, x).sum(), "d"))
+    return jax.shard_map(gradient, mesh=mesh, in_specs=(spec(), spec("d")), out_specs=spec())(
+        params, x
+    )
+
+
 def hessian_times_vector(f, params, x):
     return jax.jvp(jax.grad(lambda p: jnp.square(f(p, x)).sum()), (params,), (params,))
 
 
 @pytest.mark.parametrize(
-    "transform", [forward_mode, per_example_gradients, ensemble, hessian_times_vector]
+    "transform",
+    [forward_mode, per_example_gradients, ensemble, data_parallel_gradient, hessian_times_vector],
 )
 def test_apply_composes_on_the_default_path(transform):
     params, state, x = example(SMOOTH, (10, 10, 1))

@@ -9,13 +9,15 @@ from typing import Any
 
 import jax
 import jax.numpy as jnp
-from jax import Array
+from jax import Array, lax
 from jax.extend.core import Primitive
 from jax.interpreters import ad, batching, mlir
 
 
 def matmul(x: Array, w: Array) -> Array:
     """x @ w, for two matrices or two equal stacks of them."""
+    # Free once compiled. Under `shard_map`, this makes both vary over the same devices.
+    x, w = x * lax.full_like(w, 1, shape=()), w * lax.full_like(x, 1, shape=())
     return _product_p.bind(x, w, axes=("...nk", "...ko", "...no"))
 
 
