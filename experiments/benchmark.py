@@ -18,7 +18,7 @@ from typing import Any
 
 import numpy as np
 from absl import app, flags
-from measuring import new_process, peak_megabytes, print_row, print_table_head
+from measuring import keep_freed_memory, new_process, peak_megabytes, print_row, print_table_head
 from workloads import HELD_OUT, MAIN, WORKLOADS, Workload
 
 MODULES = {"jaxcnn": "jaxcnn", "torch": "torch", "keras": "keras", "jax": "textbook_jax"}
@@ -49,6 +49,8 @@ _player = Player()
 
 
 def join(name: str, workload: Workload, specs: list) -> None:
+    if not name.startswith("jaxcnn"):
+        keep_freed_memory()
     module = importlib.import_module(f"contestants.with_{MODULES[name.split('-')[0]]}")
     _player.contestant, _player.shape = module.prepare(workload, specs, name), workload.shape
 

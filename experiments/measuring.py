@@ -1,7 +1,9 @@
 """What the experiments share: separate processes, their memory, and Markdown tables."""
 
+import ctypes
 import multiprocessing
 import os
+import platform
 import resource
 import sys
 from concurrent.futures import ProcessPoolExecutor
@@ -12,6 +14,17 @@ def new_process() -> ProcessPoolExecutor:
     """A worker with memory and threads of its own."""
     os.environ["XLA_PYTHON_CLIENT_PREALLOCATE"] = "false"  # The workers share one GPU.
     return ProcessPoolExecutor(1, multiprocessing.get_context("spawn"))
+
+
+def keep_freed_memory() -> None:
+    """Have glibc reuse freed memory, as the caching allocators recommended for PyTorch do.
+
+    Otherwise a peer may spend half of its time in page faults. jaxcnn is timed without this.
+    """
+    if platform.libc_ver()[0] == "glibc":
+        trim_threshold, mmap_max = -1, -4
+        ctypes.CDLL(None).mallopt(trim_threshold, 2**31 - 1)
+        ctypes.CDLL(None).mallopt(mmap_max, 0)
 
 
 def peak_megabytes(usage: resource.struct_rusage | None = None) -> float:

@@ -10,6 +10,7 @@ import time
 
 import numpy as np
 import torch
+from measuring import keep_freed_memory
 from torch import nn
 
 DEVICE = "cuda" if torch.cuda.is_available() else "cpu"
@@ -19,6 +20,7 @@ torch.backends.cudnn.benchmark = True
 
 def train_and_test(path: str, seed: int) -> tuple[float, float]:
     """The test accuracy, and the seconds of training."""
+    keep_freed_memory()
     with np.load(path) as file:
         x, y, x_test, y_test = (
             torch.from_numpy(file[key]).to(DEVICE)

@@ -56,11 +56,13 @@ def test_patches(seed):
     check_convolution(patches.conv, random, *random_window(random, 5, 3), tile)
 
 
-@pytest.mark.parametrize("seed", range(14))
+@pytest.mark.parametrize("seed", range(20))
 def test_winograd(seed):
     random = np.random.default_rng(seed)
-    shape, size, window = random_window(random, 7, 1, smallest_size=2)
-    tile = tuple(int(random.integers(1, min(4, 9 - side) + 1)) for side in size)
+    stride = 1 + seed % 3
+    shape, size, window = random_window(random, 7, stride, smallest_size=stride + 1)
+    cells = winograd.at_stride_one(window)
+    tile = tuple(int(random.integers(1, min(4, 9 - slide.size) + 1)) for slide in cells)
     assert winograd.supports(window, tile)
     check_convolution(winograd.conv, random, shape, size, window, tile)
 
@@ -84,13 +86,10 @@ def test_batch_norm_far_from_zero():
     assert_same_function(*functions, x, gain, bias, tolerance=1e-4)
 
 
-def test_winograd_is_chosen_only_for_many_channels_at_stride_one():
-    def choice(channels, stride):
-        window = place_window((32, 16, 16, channels), 3, stride, "same")
-        return convolution.cheapest(window, 32, channels, maps=32)[0]
-
-    assert [choice(1, 1), choice(32, 1), choice(32, 2)] == [
-        patches.conv,
-        winograd.conv,
-        patches.conv,
-    ]
+@pytest.mark.parametrize(
+    ("channels", "size", "stride", "lowering"),
+    [(1, 3, 1, patches), (32, 1, 1, patches), (32, 3, 1, winograd), (3, 7, 2, winograd)],
+)
+def test_winograd_is_chosen_where_it_saves_much(channels, size, stride, lowering):
+    window = place_window((32, 64, 64, channels), size, stride, "same")
+    assert convolution.cheapest(window, 32, channels, maps=32)[0] == lowering.conv

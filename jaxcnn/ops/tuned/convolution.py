@@ -53,9 +53,12 @@ def cheapest(window: Window, batch: int, channels: int, maps: int) -> tuple[Lowe
             row = _padded(down * across * maps) * (count + KERNEL) + GATHER * count
             costs[patches.conv, tile] = pixels * channels * row
         if winograd.supports(window, tile):
-            inputs, outputs = _padded(channels), _padded(maps)
+            inputs, outputs = _padded(channels * window[0].stride * window[1].stride), _padded(maps)
             point = inputs * outputs * (count + KERNEL) + TRANSFORM * count * (inputs + outputs)
-            costs[winograd.conv, tile] = pixels * point
+            points = prod(
+                cells.tiled(n).size for cells, n in zip(winograd.at_stride_one(window), tile)
+            )
+            costs[winograd.conv, tile] = points * point
     return min(costs, key=costs.__getitem__)
 
 

@@ -10,15 +10,17 @@ channel, while the multiplications are needed for every pair of channels, so thi
 channels are many.
 """
 
+from dataclasses import replace
 from functools import cache, partial, reduce
 
 import jax.numpy as jnp
 import numpy as np
-from jax import Array
+from jax import Array, lax
 
 from jaxcnn.ops.geometry import Slide, Window
 from jaxcnn.ops.tuned.linear import linear, materialize
 from jaxcnn.ops.tuned.product import matmul
+from jaxcnn.ops.tuned.windows import pad
 
 # Opposite pairs put zeros into the matrices, and magnitudes near one keep rounding small.
 _POINTS = (0, 1, -1, 2, -2, 0.5, -0.5)
@@ -26,19 +28,47 @@ _POINTS = (0, 1, -1, 2, -2, 0.5, -0.5)
 
 def supports(window: Window, tile: tuple[int, int]) -> bool:
     return all(
-        slide.stride == 1 and slide.size > 1 and slide.tiled(count).size <= len(_POINTS) + 1
-        for slide, count in zip(window, tile)
+        slide.size > 1 and slide.tiled(count).size <= len(_POINTS) + 1
+        for slide, count in zip(at_stride_one(window), tile)
     )
+
+
+def at_stride_one(window: Window) -> Window:
+    """The same window over cells of stride × stride pixels, each cell's pixels as channels."""
+
+    def over_cells(slide: Slide) -> Slide:
+        size = -(-slide.size // slide.stride)
+        return Slide(slide.count + size - 1, size, 1, 0, slide.count)
+
+    rows, columns = window
+    return window if rows.stride == columns.stride == 1 else (over_cells(rows), over_cells(columns))
 
 
 def conv(x: Array, w: Array, window: Window, tile: tuple[int, int]) -> Array:
     """Convolve the planes `x` with the HWIO kernel `w`, a `tile` of outputs at a time."""
+    if (cells := at_stride_one(window)) != window:
+        x, w, window = *_in_cells(x, w, window), cells
     inputs, kernels, outputs = zip(*map(_transforms, window, tile))
     tiles = linear(partial(_to_tiles, *inputs), partial(_from_tiles, *inputs), x)
     transform = np.kron(*kernels).astype(w.dtype)
     w = (transform @ w.reshape(transform.shape[1], -1)).reshape(-1, *w.shape[2:])
     products = matmul(tiles.reshape(len(w), -1, x.shape[-1]), w).reshape(*tiles.shape[:-1], -1)
     return linear(partial(_from_tiles, *outputs), partial(_to_tiles, *outputs), products)
+
+
+def _in_cells(x: Array, w: Array, window: Window) -> tuple[Array, Array]:
+    """The planes and the kernel that `at_stride_one` is for."""
+    rows, columns = (
+        replace(slide, size=slide.size + -slide.size % slide.stride) for slide in window
+    )
+
+    def cut(array: Array) -> Array:
+        height, _, *rest = array.shape
+        return array.reshape(height // rows.stride, rows.stride, -1, columns.stride, *rest)
+
+    w = jnp.pad(w, [(0, rows.size - w.shape[0]), (0, columns.size - w.shape[1]), (0, 0), (0, 0)])
+    x = cut(pad(x, (rows, columns))).transpose(0, 2, 4, 1, 3, 5)
+    return lax.collapse(materialize(x), 3), lax.collapse(cut(w).swapaxes(1, 2), 2, 5)
 
 
 @cache
