@@ -75,8 +75,10 @@ def fuse(graph: Graph) -> Graph:
     for index, node in enumerate(graph):
         layer = node.layer
         if type(layer) is layers.Conv:
-            convolve = partial(_convolve, layer, _pool_ahead(graph[index + 1 :]))
-            plan += [Node(node.name, Step(convolve)), Node(node.name, _BIAS)]
+            pool = _pool_ahead(graph[index + 1 :])
+            plan.append(Node(node.name, Step(partial(_convolve, layer, pool))))
+            if isinstance(pool, layers.MaxPool):  # Otherwise the convolution adds the bias.
+                plan.append(Node(node.name, _BIAS))
         elif type(layer) is layers.Dense:
             plan.append(Node(node.name, Step(_dense)))
         elif type(layer) is layers.Whiten:
@@ -126,16 +128,17 @@ def _convolve(
         down, across = pool.window((1, rows.count, columns.count, 1))
         rows = replace(rows, count=rows.count + down.after)
         columns = replace(columns, count=columns.count + across.after)
-    return tuned.conv(x, conv.prune(params, state)["w"], (rows, columns))
+    bias = None if isinstance(pool, layers.MaxPool) else params.get("b")
+    return tuned.conv(x, conv.prune(params, state)["w"], (rows, columns), bias)
 
 
 def _dense(params: Arrays, state: Arrays, x: Array) -> Array:
-    rows = lax.collapse(tuned.to_images(x), 1)
+    rows = lax.collapse(tuned.materialize(tuned.to_images(x)), 1)
     return add_bias(params, tuned.matmul(rows, params["w"].astype(x.dtype)))
 
 
 def _whiten(layer: layers.Whiten, params: Arrays, state: Arrays, x: Array) -> Array:
-    return add_bias(state, _convolve(layer.as_conv(x.shape[-1]), None, state, {}, x))
+    return _convolve(layer.as_conv(x.shape[-1]), None, state, {}, x)
 
 
 def _pool(layer: Pool, params: Arrays, state: Arrays, x: Array) -> Array:

@@ -44,6 +44,8 @@ _CUDA_GRAPHS = {
 }
 # XLA aborts the process when one core has waited 40 s for another, as after Ctrl-Z or sleep.
 _PATIENCE = {"xla_cpu_collective_call_terminate_timeout_seconds": 1_000_000}
+# Splitting a loop among threads only costs time when they are all busy.
+_SERIAL: dict[str, Any] = {"xla_disable_hlo_passes": "cpu-parallel-task-assigner"}
 
 
 @dataclass(frozen=True)
@@ -70,7 +72,8 @@ class Placement:
             with jax.sharding.use_abstract_mesh(_sharding(self.devices).mesh.abstract_mesh):
                 return function(*arguments)
 
-        return jax.jit(on_cores, compiler_options=_PATIENCE)
+        no_core_is_idle = len(self.devices) == _core_count()
+        return jax.jit(on_cores, compiler_options=_PATIENCE | (_SERIAL if no_core_is_idle else {}))
 
     def replicate(self, tree: Any) -> Any:
         """A copy of the arrays on every device."""

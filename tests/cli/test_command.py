@@ -106,6 +106,10 @@ def test_a_mistake_gets_one_message_and_leaves_nothing(command, arguments, messa
     assert not list(Path().iterdir())
 
 
+def test_a_recipe_without_data_asks_for_some(command):
+    assert "pass --data" in command("train", "--recipe=cifar")[2]
+
+
 def test_help_and_recipes(command):
     assert all(verb in command("--help")[1] for verb in entry.VERBS)
     assert "--label_smoothing" in command("train", "--help")[1]

@@ -6,6 +6,7 @@ small the image is or however few its channels.
 """
 
 from jaxcnn.ops.tuned.convolution import CORES, conv
+from jaxcnn.ops.tuned.linear import materialize
 from jaxcnn.ops.tuned.normalization import batch_norm
 from jaxcnn.ops.tuned.pooling import max_pool, sum_pool
 from jaxcnn.ops.tuned.product import matmul
@@ -15,6 +16,7 @@ __all__ = [
     "CORES",
     "batch_norm",
     "conv",
+    "materialize",
     "matmul",
     "max_pool",
     "sum_pool",

@@ -13,7 +13,7 @@ from jaxcnn.ops.geometry import Window
 from jaxcnn.ops.tuned import patches, winograd
 
 Tile = tuple[int, int]
-Lowering = Callable[[Array, Array, Window, Tile], Array]
+Lowering = Callable[[Array, Array, Window, Tile, Array | None], Array]
 
 CORES = "jaxcnn_cores"  # the mesh axis along which the batch may be shared
 
@@ -24,22 +24,22 @@ KERNEL = 32  # to prepare one weight, which matters when patches are few
 LANES = 8  # A matrix's width counts in whole vector registers.
 
 
-def conv(x: Array, w: Array, window: Window) -> Array:
-    """Convolve the planes `x` with the HWIO kernel `w` in the cheapest way."""
+def conv(x: Array, w: Array, window: Window, bias: Array | None = None) -> Array:
+    """Convolve the planes `x` with the HWIO kernel `w` in the cheapest way, and add `bias`."""
 
-    def convolve(x: Array, w: Array) -> Array:
+    def convolve(x: Array, w: Array, bias: Array | None) -> Array:
         lowering, tile = cheapest(window, x.shape[2], *w.shape[2:])
         # Winograd's transforms magnify rounding errors, which 16-bit numbers cannot afford.
         wide = jnp.promote_types(x.dtype, jnp.float32)
-        return lowering(x.astype(wide), w.astype(wide), window, tile).astype(x.dtype)
+        return lowering(x.astype(wide), w.astype(wide), window, tile, bias).astype(x.dtype)
 
     if CORES not in jax.sharding.get_abstract_mesh().auto_axes:
-        return convolve(x, w)
+        return convolve(x, w, bias)
     # The lowerings merge the batch with other axes, where the compiler cannot follow its shares.
     planes, whole = PartitionSpec(None, None, CORES), PartitionSpec()
-    return jax.shard_map(convolve, in_specs=(planes, whole), out_specs=planes, check_vma=False)(
-        x, w
-    )
+    return jax.shard_map(
+        convolve, in_specs=(planes, whole, whole), out_specs=planes, check_vma=False
+    )(x, w, bias)
 
 
 def cheapest(window: Window, batch: int, channels: int, maps: int) -> tuple[Lowering, Tile]:

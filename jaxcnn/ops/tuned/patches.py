@@ -17,13 +17,18 @@ from jaxcnn.ops.tuned.product import matmul
 from jaxcnn.ops.tuned.windows import overlap_add, pad, to_images
 
 
-def conv(x: Array, w: Array, window: Window, tile: tuple[int, int]) -> Array:
+def conv(
+    x: Array, w: Array, window: Window, tile: tuple[int, int], bias: Array | None = None
+) -> Array:
     """Convolve the planes `x` with the HWIO kernel `w`, one `tile` of outputs to a patch."""
     rows, columns = window
     patches = _patches(x, (rows.tiled(tile[0]), columns.tiled(tile[1])))
     down, across, batch, _ = patches.shape
     y = matmul(lax.collapse(patches, 0, 3), _tile_kernel(w, window, tile))
-    y = y.reshape(down, across, batch, *tile, -1).transpose(0, 3, 1, 4, 2, 5)
+    if bias is not None:  # Added here, its gradient is a sum of the product's own.
+        y += jnp.tile(bias.astype(y.dtype), (1, tile[0] * tile[1]))
+    y = linear(lambda y: y, materialize, y.reshape(down, across, batch, *tile, -1))
+    y = y.transpose(0, 3, 1, 4, 2, 5)
     return y.reshape(down * tile[0], across * tile[1], batch, -1)[: rows.count, : columns.count]
 
 

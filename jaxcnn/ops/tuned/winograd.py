@@ -7,7 +7,7 @@ Along one axis, `m` outputs of a kernel `g` of `k` weights on the pixels `d` are
 which takes m + k − 1 multiplications instead of m · k. In two dimensions, a 4×4 tile of a 3×3
 convolution takes 36 instead of 144. The constant matrices A, G and B are applied once per
 channel, while the multiplications are needed for every pair of channels, so this pays when
-channels are many.
+channels are many. A stride is first turned into channels, which leaves a smaller kernel.
 """
 
 from dataclasses import replace
@@ -18,6 +18,7 @@ import numpy as np
 from jax import Array, lax
 
 from jaxcnn.ops.geometry import Slide, Window
+from jaxcnn.ops.reference import per_channel
 from jaxcnn.ops.tuned.linear import linear, materialize
 from jaxcnn.ops.tuned.product import matmul
 from jaxcnn.ops.tuned.windows import pad
@@ -44,7 +45,9 @@ def at_stride_one(window: Window) -> Window:
     return window if rows.stride == columns.stride == 1 else (over_cells(rows), over_cells(columns))
 
 
-def conv(x: Array, w: Array, window: Window, tile: tuple[int, int]) -> Array:
+def conv(
+    x: Array, w: Array, window: Window, tile: tuple[int, int], bias: Array | None = None
+) -> Array:
     """Convolve the planes `x` with the HWIO kernel `w`, a `tile` of outputs at a time."""
     if (cells := at_stride_one(window)) != window:
         x, w, window = *_in_cells(x, w, window), cells
@@ -53,7 +56,8 @@ def conv(x: Array, w: Array, window: Window, tile: tuple[int, int]) -> Array:
     transform = np.kron(*kernels).astype(w.dtype)
     w = (transform @ w.reshape(transform.shape[1], -1)).reshape(-1, *w.shape[2:])
     products = matmul(tiles.reshape(len(w), -1, x.shape[-1]), w).reshape(*tiles.shape[:-1], -1)
-    return linear(partial(_from_tiles, *outputs), partial(_to_tiles, *outputs), products)
+    y = linear(partial(_from_tiles, *outputs), partial(_to_tiles, *outputs), products)
+    return y if bias is None else y + per_channel(bias, y)
 
 
 def _in_cells(x: Array, w: Array, window: Window) -> tuple[Array, Array]:
