@@ -74,6 +74,8 @@ def _read_flagfile(path: Path) -> Iterator[str]:
         raise UsageError(f"{path}: {error.strerror}.") from None
     except UnicodeDecodeError:
         raise UsageError(f"{path} is not UTF-8 text; save it as UTF-8.") from None
+    if not any(map(str.strip, lines)):
+        raise UsageError(f"{path} is empty; write one --name=value to a line.")
     for number, line in enumerate(map(str.strip, lines), start=1):
         if match := _FLAG_LINE.fullmatch(line):
             yield match[1] if match[3] is None else f"{match[1]}={match[3]}"

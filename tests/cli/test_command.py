@@ -90,6 +90,7 @@ def test_a_flagfile_as_people_write_it(command):
         (["train", "--recipe=best"], "no recipe 'best'"),
         (["train", "--data=nowhere"], "nowhere: There is no such data"),
         (["train", "--flagfile=none.flags"], "none.flags: No such file"),
+        (["train", f"--flagfile={os.devnull}"], "is empty"),
         (["train", "--model=Dense(3)", "--out=a"], "10 classes"),
         (["train", "--model=Conv(8, 40)"], "conv1"),
         (["train", *GLYPHS, "--learning_rate=1e30", "--out=a"], "finite at step"),
