@@ -1,6 +1,6 @@
 """Time jaxcnn beside PyTorch, Keras and textbook JAX, and print Markdown tables.
 
-    python experiments/benchmark.py [--workloads=main,held-out,NAME] [--tasks=train,predict]
+    python experiments/benchmark.py [--workloads=main,varied,held-out,NAME] [--tasks=train,predict]
 
 Each contestant lives in a process of its own, and they take turns, so that a noisy moment hits
 them all. Ratios compare like with like: float32 with float32, bfloat16 with bfloat16.
@@ -19,13 +19,13 @@ from typing import Any
 import numpy as np
 from absl import app, flags
 from measuring import keep_freed_memory, new_process, peak_megabytes, print_row, print_table_head
-from workloads import HELD_OUT, MAIN, WORKLOADS, Workload
+from workloads import HELD_OUT, MAIN, VARIED, WORKLOADS, Workload
 
 MODULES = {"jaxcnn": "jaxcnn", "torch": "torch", "keras": "keras", "jax": "textbook_jax"}
-GROUPS = {"main": list(MAIN), "held-out": list(HELD_OUT)}
+GROUPS = {"main": list(MAIN), "varied": list(VARIED), "held-out": list(HELD_OUT)}
 _EVERYONE = "jaxcnn,torch,torch-compiled,keras,jax,torch-bfloat16"
 
-CHOSEN = flags.DEFINE_list("workloads", "main", f"main, held-out or any of {', '.join(WORKLOADS)}.")
+CHOSEN = flags.DEFINE_list("workloads", "main", f"Any of {', '.join([*GROUPS, *WORKLOADS])}.")
 TASKS = flags.DEFINE_list("tasks", "train", "train, predict or both.")
 NAMES = flags.DEFINE_list("contestants", _EVERYONE, "Each may end in -compiled, -bfloat16 or both.")
 ROUNDS = flags.DEFINE_integer("rounds", 5, "Timed turns of each contestant.")

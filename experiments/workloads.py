@@ -41,8 +41,8 @@ MAIN = {
     "colour": Workload((32, 32, 3), 64, f"{_pooled(32, 64, 128)}, Dense(10)"),
 }
 
-# The cost rules were not fitted to these.
-HELD_OUT = {
+# The cost rules were not fitted to these, but some were profiled and prompted changes.
+VARIED = {
     "back-to-back": Workload(
         _GREY,
         128,
@@ -76,4 +76,39 @@ HELD_OUT = {
     "batch-1024": Workload((24, 24, 3), 1024, f"{_pooled(24, 40)}, Dense(10)"),
 }
 
-WORKLOADS = MAIN | HELD_OUT
+# These are only ever timed. Whoever tunes on one moves it to VARIED.
+HELD_OUT = {
+    "vgg-48": Workload(
+        (48, 48, 1),
+        40,
+        f"{_same(20)}, Relu(), {_pooled(20)}, {_same(40)}, Relu(), {_pooled(40)}, Dense(10)",
+    ),
+    "bottleneck": Workload(
+        (32, 32, 3),
+        56,
+        f"{_normed(40)}, Relu(), MaxPool(2), Residual({_normed(20, 1)}, Relu(), {_normed(20)}, "
+        f"Relu(), {_normed(40, 1)}), Relu(), {_normed(80, 3, 2)}, Relu(), GlobalMeanPool(), "
+        "Dense(10)",
+    ),
+    "alex-64": Workload(
+        (64, 64, 3),
+        24,
+        f"{_same(32, 7, 2)}, Relu(), MaxPool(3, stride=2), {_same(64, 5)}, Relu(), "
+        f"MaxPool(3, stride=2), {_same(96)}, Relu(), Dense(10)",
+    ),
+    "deep-128": Workload(
+        (128, 128, 3), 8, f"{_pooled(12, 24, 48, 96)}, Conv(32, 1), Relu(), Dense(10)"
+    ),
+    "wide-27x59": Workload(
+        (27, 59, 1),
+        75,
+        "Conv(14, (3, 7)), Relu(), MaxPool(3), Conv(28, 3, stride=2), Relu(), Dense(50), Relu(), "
+        "Dense(10)",
+    ),
+    "single": Workload((32, 32, 3), 1, f"{_same(16, 5)}, Relu(), {_pooled(32, 32)}, Dense(10)"),
+    "thousand": Workload(
+        _GREY, 1024, "Conv(12, 7), Tanh(), MeanPool(2), Conv(36, 4), Relu(), MaxPool(2), Dense(10)"
+    ),
+}
+
+WORKLOADS = MAIN | VARIED | HELD_OUT

@@ -54,6 +54,27 @@ def apply(
     return _apply(model, params, state, images, key, train, tuned)
 
 
+def run_graph(
+    graph: Graph, params: Tree, state: Tree, x: Array, train: bool = False, key: Array | None = None
+) -> tuple[Array, Tree]:
+    """The forward pass: give each node's layer its own arrays and random stream."""
+    new_state = dict(state)
+
+    def visit(node: Node, x: Array, outputs: list[Array]) -> Array:
+        if isinstance(node.layer, Container):
+            return node.layer.join(outputs)
+        y, new_state[node.name] = node.layer.apply(
+            params.get(node.name, {}),
+            state.get(node.name, {}),
+            x,
+            train=train,
+            key=None if key is None else node_key(key, node),
+        )
+        return y
+
+    return walk(graph, x, visit), _without_empty(new_state)
+
+
 def check_fit(model: Layer, params: Tree, state: Tree, shape: Shape) -> None:
     """Raise ModelError unless these are the arrays that `model` needs for inputs of `shape`."""
     for row in summarize(model, shape):
@@ -95,28 +116,12 @@ def _apply(
     train: bool,
     tuned: bool | None,
 ) -> tuple[Array, Tree]:
-    def run(graph: Graph, x: Array) -> tuple[Array, Tree]:
-        new_state = dict(state)
-
-        def visit(node: Node, x: Array, outputs: list[Array]) -> Array:
-            if isinstance(node.layer, Container):
-                return node.layer.join(outputs)
-            y, new_state[node.name] = node.layer.apply(
-                params.get(node.name, {}),
-                state.get(node.name, {}),
-                x,
-                train=train,
-                key=None if key is None else node_key(key, node),
-            )
-            return y
-
-        return walk(graph, x, visit), _without_empty(new_state)
-
     def plain() -> tuple[Array, Tree]:
-        return run(to_graph(model), images)
+        return run_graph(to_graph(model), params, state, images, train, key)
 
     def fused() -> tuple[Array, Tree]:
-        planes, new_state = run(fuse(to_graph(model)), to_planes(images))
+        plan = fuse(to_graph(model))
+        planes, new_state = run_graph(plan, params, state, to_planes(images), train, key)
         return to_images(planes), new_state
 
     if tuned is None:

@@ -18,7 +18,7 @@ from jaxcnn.layers.pooling import Pool
 from jaxcnn.layers.weighted import add_bias
 from jaxcnn.model.graph import Graph, Node
 from jaxcnn.ops import reference, tuned
-from jaxcnn.ops.geometry import pair
+from jaxcnn.ops.geometry import Window, pair
 
 # Exact types throughout: a user's subclass may compute something else.
 _ELEMENTWISE = (layers.Relu, layers.Sigmoid, layers.Tanh, layers.Gelu)
@@ -54,6 +54,28 @@ class OnImages(Layer):
 
 
 @dataclass(frozen=True)
+class TunedConv(Layer):
+    layer: layers.Conv
+    pool: Pool | None = None  # that comes next, after any activations
+    adds_bias: bool = True
+
+    def window(self, shape: Shape) -> Window:
+        """The layer's window, less any last rows and columns that the pool will not read."""
+        rows, columns = self.layer.window(shape)
+        if self.pool is not None and self.pool.padding == "valid":
+            down, across = self.pool.window((1, rows.count, columns.count, 1))
+            rows = replace(rows, count=rows.count + down.after)
+            columns = replace(columns, count=columns.count + across.after)
+        return rows, columns
+
+    def apply(
+        self, params: Arrays, state: Arrays, x: Array, *, train: bool, key: Array | None
+    ) -> tuple[Array, Arrays]:
+        w, bias = self.layer.prune(params, state)["w"], params.get("b") if self.adds_bias else None
+        return tuned.conv(x, w, self.window(_image_shape(x)), bias), state
+
+
+@dataclass(frozen=True)
 class TunedBatchNorm(Layer):
     layer: layers.BatchNorm
 
@@ -76,8 +98,9 @@ def fuse(graph: Graph) -> Graph:
         layer = node.layer
         if type(layer) is layers.Conv:
             pool = _pool_ahead(graph[index + 1 :])
-            plan.append(Node(node.name, Step(partial(_convolve, layer, pool))))
-            if isinstance(pool, layers.MaxPool):  # Otherwise the convolution adds the bias.
+            bias_waits = isinstance(pool, layers.MaxPool)
+            plan.append(Node(node.name, TunedConv(layer, pool, adds_bias=not bias_waits)))
+            if bias_waits:
                 plan.append(Node(node.name, _BIAS))
         elif type(layer) is layers.Dense:
             plan.append(Node(node.name, Step(_dense)))
@@ -119,26 +142,13 @@ def _image_shape(planes: Array) -> Shape:
     return batch, height, width, channels
 
 
-def _convolve(
-    conv: layers.Conv, pool: Pool | None, params: Arrays, state: Arrays, x: Array
-) -> Array:
-    rows, columns = conv.window(_image_shape(x))
-    if pool is not None and pool.padding == "valid":
-        # Leave out the last rows and columns if the pool will not read them.
-        down, across = pool.window((1, rows.count, columns.count, 1))
-        rows = replace(rows, count=rows.count + down.after)
-        columns = replace(columns, count=columns.count + across.after)
-    bias = None if isinstance(pool, layers.MaxPool) else params.get("b")
-    return tuned.conv(x, conv.prune(params, state)["w"], (rows, columns), bias)
-
-
 def _dense(params: Arrays, state: Arrays, x: Array) -> Array:
     rows = lax.collapse(tuned.materialize(tuned.to_images(x)), 1)
     return add_bias(params, tuned.matmul(rows, params["w"].astype(x.dtype)))
 
 
 def _whiten(layer: layers.Whiten, params: Arrays, state: Arrays, x: Array) -> Array:
-    return _convolve(layer.as_conv(x.shape[-1]), None, state, {}, x)
+    return TunedConv(layer.as_conv(x.shape[-1])).apply(state, {}, x, train=False, key=None)[0]
 
 
 def _pool(layer: Pool, params: Arrays, state: Arrays, x: Array) -> Array:

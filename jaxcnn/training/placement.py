@@ -63,8 +63,12 @@ class Placement:
     def on_cpu(self) -> bool:
         return self.devices[0].platform == "cpu"
 
+    @property
+    def is_shared(self) -> bool:
+        return len(self.devices) > 1
+
     def jit(self, function: Callable) -> Callable:
-        if len(self.devices) == 1:
+        if not self.is_shared:
             is_gpu = self.devices[0].platform == "gpu"
             return jax.jit(function, compiler_options=_CUDA_GRAPHS if is_gpu else None)
 
@@ -109,7 +113,8 @@ def for_prediction(model: Layer, shape: Shape, count: int) -> Placement:
     room = CORE_ACTIVATIONS // 2 if on_cpu else ACCELERATOR_ACTIVATIONS
     share = max(1, min(room // image.activations, 4096))
     if count <= share:
-        return Placement((device,), min(share, 1 << (count - 1).bit_length()), 1)
+        size = min(share, 1 << (count - 1).bit_length())
+        return Placement((_calling_thread() if on_cpu else device,), size, 1)
     if not on_cpu:
         return Placement((device,), share, 1)
     batch = share * _core_count()
@@ -173,6 +178,13 @@ def _all_cores(count: int) -> tuple[Any, ...]:
     # A client of our own: JAX's has one CPU device, unless an option was set before it started.
     client: Any = xla_client.make_cpu_client(num_devices=count)
     return tuple(client.devices())
+
+
+@cache
+def _calling_thread() -> Any:
+    """A CPU device that computes at once: waking another thread takes as long as a small image."""
+    client: Any = xla_client.make_cpu_client(asynchronous=False, num_devices=1)
+    return client.devices()[0]
 
 
 @cache

@@ -8,7 +8,7 @@ import pytest
 
 from jaxcnn.ops import reference, tuned
 from jaxcnn.ops.geometry import place_window
-from jaxcnn.ops.tuned import convolution, patches, winograd
+from jaxcnn.ops.tuned import patches, winograd
 from tests.helpers import assert_close
 
 
@@ -44,16 +44,19 @@ def assert_same_function(on_planes, on_images, x, *weights, tolerance=2e-5):
 def check_convolution(lowering, random, shape, size, window, tile):
     x = random.normal(size=shape).astype(np.float32)
     w = random.normal(size=(*size, shape[-1], random.integers(1, 6))).astype(np.float32)
+    assert lowering.cost(window, tile, 1, 1, 1, 1) < np.inf
     assert_same_function(
-        partial(lowering, window=window, tile=tile), partial(reference.conv, window=window), x, w
-    )
+        lambda x, w, b: lowering.conv(x, lowering.kernel(w, window, tile), window, tile, b),
+        lambda x, w, b: reference.conv(x, w, window) + b[None, None, None],
+        x, w, random.normal(size=w.shape[-1]).astype(np.float32),
+    )  # fmt: skip
 
 
 @pytest.mark.parametrize("seed", range(20))
 def test_patches(seed):
     random = np.random.default_rng(seed)
     tile = tuple(random.integers(1, 3, 2).tolist())
-    check_convolution(patches.conv, random, *random_window(random, 5, 3), tile)
+    check_convolution(patches, random, *random_window(random, 5, 3), tile)
 
 
 @pytest.mark.parametrize("seed", range(20))
@@ -63,8 +66,7 @@ def test_winograd(seed):
     shape, size, window = random_window(random, 7, stride, smallest_size=stride + 1)
     cells = winograd.at_stride_one(window)
     tile = tuple(int(random.integers(1, min(4, 9 - slide.size) + 1)) for slide in cells)
-    assert winograd.supports(window, tile)
-    check_convolution(winograd.conv, random, shape, size, window, tile)
+    check_convolution(winograd, random, shape, size, window, tile)
 
 
 @pytest.mark.parametrize("pool", ["max_pool", "sum_pool"])
@@ -92,4 +94,6 @@ def test_batch_norm_far_from_zero():
 )
 def test_winograd_is_chosen_where_it_saves_much(channels, size, stride, lowering):
     window = place_window((32, 64, 64, channels), size, stride, "same")
-    assert convolution.cheapest(window, 32, channels, maps=32)[0] == lowering.conv
+    assert (
+        tuned.prepare_kernel(np.zeros((size, size, channels, 32)), window, 32).lowering is lowering
+    )

@@ -190,3 +190,13 @@ def test_test_time_views_are_averaged():
     plain, images = replace(run, views=jc.Augment().views()), data.test.images
     expected = (jc.predict(plain, images) + jc.predict(plain, images[:, :, ::-1])) / 2
     assert_close(jc.predict(run, images), expected)
+
+
+def test_prediction_follows_weights_that_are_changed():
+    data = random_data()
+    run = jc.fit(jc.Dense(3), data, optax.sgd(0.1))
+    before = jc.predict(run, data.test.images)
+    run.params["dense1"]["b"] = bias = np.float32([50, 0, 0])
+    assert jc.predict(run, data.test.images)[:, 0].min() > 0.99 > before[:, 0].max()
+    bias[1] = 100
+    assert jc.predict(run, data.test.images)[:, 1].min() > 0.99

@@ -5,7 +5,7 @@ one long run of memory, so that slicing, padding and gathering pixels move whole
 small the image is or however few its channels.
 """
 
-from jaxcnn.ops.tuned.convolution import CORES, conv
+from jaxcnn.ops.tuned.convolution import CORES, conv, prepare_kernel
 from jaxcnn.ops.tuned.linear import materialize
 from jaxcnn.ops.tuned.normalization import batch_norm
 from jaxcnn.ops.tuned.pooling import max_pool, sum_pool
@@ -19,6 +19,7 @@ __all__ = [
     "materialize",
     "matmul",
     "max_pool",
+    "prepare_kernel",
     "sum_pool",
     "to_images",
     "to_planes",

@@ -30,6 +30,11 @@ def materialize(x: Array) -> Array:
     return linear(_barrier, _barrier, x)
 
 
+def materialize_gradient(x: Array) -> Array:
+    """Store only the gradient of `x`."""
+    return linear(lambda x: x, materialize, x)
+
+
 def _barrier(x: Array) -> Array:
     # JAX 0.10 drops a bare barrier before it fuses, but keeps a call that may not be inlined.
     with set_xla_metadata(inlineable="false"):

@@ -7,32 +7,48 @@ multiplications. Under a 2×2 pool a tile is exactly one pool window, and XLA po
 where it lies.
 """
 
+from math import inf
+
 import jax.numpy as jnp
 import numpy as np
 from jax import Array, lax
 
-from jaxcnn.ops.geometry import Window
-from jaxcnn.ops.tuned.linear import linear, materialize
-from jaxcnn.ops.tuned.product import matmul
+from jaxcnn.ops.geometry import Slide, Window
+from jaxcnn.ops.tuned.linear import linear, materialize, materialize_gradient
+from jaxcnn.ops.tuned.product import in_registers, matmul
 from jaxcnn.ops.tuned.windows import overlap_add, pad, to_images
+
+GATHER = 12  # Copying a number into a patch costs as much as so many multiply-adds.
+
+
+def cost(
+    window: Window, tile: tuple[int, int], batch: int, channels: int, maps: int, weight_cost: int
+) -> float:
+    """An estimate, in the multiply-adds of a large matrix product."""
+    if max(tile) > 2:
+        return inf
+    rows, columns = map(Slide.tiled, window, tile)
+    count = batch * rows.count * columns.count
+    per_input = in_registers(tile[0] * tile[1] * maps) * (count + weight_cost) + GATHER * count
+    return rows.size * columns.size * channels * per_input
 
 
 def conv(
-    x: Array, w: Array, window: Window, tile: tuple[int, int], bias: Array | None = None
+    x: Array, matrix: Array, window: Window, tile: tuple[int, int], bias: Array | None = None
 ) -> Array:
-    """Convolve the planes `x` with the HWIO kernel `w`, one `tile` of outputs to a patch."""
+    """Convolve the planes `x` with the `matrix` from `kernel`, one `tile` of outputs to a patch."""
     rows, columns = window
     patches = _patches(x, (rows.tiled(tile[0]), columns.tiled(tile[1])))
     down, across, batch, _ = patches.shape
-    y = matmul(lax.collapse(patches, 0, 3), _tile_kernel(w, window, tile))
+    y = matmul(lax.collapse(patches, 0, 3), matrix)
     if bias is not None:  # Added here, its gradient is a sum of the product's own.
         y += jnp.tile(bias.astype(y.dtype), (1, tile[0] * tile[1]))
-    y = linear(lambda y: y, materialize, y.reshape(down, across, batch, *tile, -1))
+    y = materialize_gradient(y.reshape(down, across, batch, *tile, -1))
     y = y.transpose(0, 3, 1, 4, 2, 5)
     return y.reshape(down * tile[0], across * tile[1], batch, -1)[: rows.count, : columns.count]
 
 
-def _tile_kernel(w: Array, window: Window, tile: tuple[int, int]) -> Array:
+def kernel(w: Array, window: Window, tile: tuple[int, int]) -> Array:
     """The matrix that takes a patch to a tile: (patch pixels · channels, tile pixels · maps)."""
     for axis, (slide, count) in enumerate(zip(window, tile)):
         edges = [(0, 0)] * w.ndim

@@ -35,14 +35,14 @@ def sum_pool(x: Array, window: Window) -> Array:
 @partial(jax.custom_jvp, nondiff_argnums=(1,))
 def max_pool(x: Array, window: Window) -> Array:
     """The largest value in each window of the planes `x`."""
-    return materialize(reduce(jnp.maximum, window_pixels(x, window, -jnp.inf)))
+    return reduce(jnp.maximum, window_pixels(x, window, -jnp.inf))
 
 
 @max_pool.defjvp
 def _max_pool_jvp(window: Window, primals: tuple, tangents: tuple) -> tuple[Array, Array]:
     (x,), (dx,) = primals, tangents
     rows, columns = window
-    largest = max_pool(x, window)
+    largest = materialize(max_pool(x, window))
     winner = jnp.zeros(largest.shape, jnp.float32)
     # From last to first, so that the first of tied pixels wins.
     for place, pixel in reversed(list(enumerate(window_pixels(x, window, -jnp.inf)))):

@@ -21,6 +21,11 @@ def matmul(x: Array, w: Array) -> Array:
     return _product_p.bind(x, w, axes=("...nk", "...ko", "...no"))
 
 
+def in_registers(width: int) -> int:
+    """The width that a product pays for, which is whole vector registers."""
+    return -(-width // 8) * 8
+
+
 def _evaluate(a: Array, b: Array, *, axes: tuple[str, str, str]) -> Array:
     return jnp.einsum("{},{}->{}".format(*axes), a, b)
 

@@ -12,6 +12,7 @@ channels are many. A stride is first turned into channels, which leaves a smalle
 
 from dataclasses import replace
 from functools import cache, partial, reduce
+from math import inf
 
 import jax.numpy as jnp
 import numpy as np
@@ -20,18 +21,27 @@ from jax import Array, lax
 from jaxcnn.ops.geometry import Slide, Window
 from jaxcnn.ops.reference import per_channel
 from jaxcnn.ops.tuned.linear import linear, materialize
-from jaxcnn.ops.tuned.product import matmul
+from jaxcnn.ops.tuned.product import in_registers, matmul
 from jaxcnn.ops.tuned.windows import pad
 
 # Opposite pairs put zeros into the matrices, and magnitudes near one keep rounding small.
 _POINTS = (0, 1, -1, 2, -2, 0.5, -0.5)
+TRANSFORM = 24  # Taking a number through the transforms costs as much as so many multiply-adds.
 
 
-def supports(window: Window, tile: tuple[int, int]) -> bool:
-    return all(
-        slide.size > 1 and slide.tiled(count).size <= len(_POINTS) + 1
-        for slide, count in zip(at_stride_one(window), tile)
-    )
+def cost(
+    window: Window, tile: tuple[int, int], batch: int, channels: int, maps: int, weight_cost: int
+) -> float:
+    """An estimate, in the multiply-adds of a large matrix product."""
+    cells = at_stride_one(window)
+    rows, columns = map(Slide.tiled, cells, tile)
+    if min(cells[0].size, cells[1].size) == 1 or max(rows.size, columns.size) > len(_POINTS) + 1:
+        return inf
+    count = batch * rows.count * columns.count
+    inputs = in_registers(channels * window[0].stride * window[1].stride)
+    outputs = in_registers(maps)
+    per_point = inputs * outputs * (count + weight_cost) + TRANSFORM * count * (inputs + outputs)
+    return rows.size * columns.size * per_point
 
 
 def at_stride_one(window: Window) -> Window:
@@ -45,34 +55,36 @@ def at_stride_one(window: Window) -> Window:
     return window if rows.stride == columns.stride == 1 else (over_cells(rows), over_cells(columns))
 
 
-def conv(
-    x: Array, w: Array, window: Window, tile: tuple[int, int], bias: Array | None = None
-) -> Array:
-    """Convolve the planes `x` with the HWIO kernel `w`, a `tile` of outputs at a time."""
-    if (cells := at_stride_one(window)) != window:
-        x, w, window = *_in_cells(x, w, window), cells
-    inputs, kernels, outputs = zip(*map(_transforms, window, tile))
-    tiles = linear(partial(_to_tiles, *inputs), partial(_from_tiles, *inputs), x)
+def kernel(w: Array, window: Window, tile: tuple[int, int]) -> Array:
+    """G g for the HWIO weights `w`: a matrix of (channels, maps) for each point."""
+    extra = [(0, -slide.size % slide.stride) for slide in window]
+    w = _cut_into_cells(jnp.pad(w, [*extra, (0, 0), (0, 0)]), window).swapaxes(1, 2)
+    w = lax.collapse(w, 2, 5)
+    _, kernels, _ = zip(*map(_transforms, at_stride_one(window), tile))
     transform = np.kron(*kernels).astype(w.dtype)
-    w = (transform @ w.reshape(transform.shape[1], -1)).reshape(-1, *w.shape[2:])
-    products = matmul(tiles.reshape(len(w), -1, x.shape[-1]), w).reshape(*tiles.shape[:-1], -1)
+    return (transform @ w.reshape(transform.shape[1], -1)).reshape(-1, *w.shape[2:])
+
+
+def conv(
+    x: Array, matrix: Array, window: Window, tile: tuple[int, int], bias: Array | None = None
+) -> Array:
+    """Convolve the planes `x` with the `matrix` from `kernel`, a `tile` of outputs at a time."""
+    if (cells := at_stride_one(window)) != window:
+        rows, columns = (replace(s, size=s.size + -s.size % s.stride) for s in window)
+        x = _cut_into_cells(pad(x, (rows, columns)), window).transpose(0, 2, 4, 1, 3, 5)
+        x = lax.collapse(materialize(x), 3)
+    inputs, _, outputs = zip(*map(_transforms, cells, tile))
+    tiles = linear(partial(_to_tiles, *inputs), partial(_from_tiles, *inputs), x)
+    products = matmul(tiles.reshape(len(matrix), -1, x.shape[-1]), matrix)
+    products = products.reshape(*tiles.shape[:-1], -1)
     y = linear(partial(_from_tiles, *outputs), partial(_to_tiles, *outputs), products)
     return y if bias is None else y + per_channel(bias, y)
 
 
-def _in_cells(x: Array, w: Array, window: Window) -> tuple[Array, Array]:
-    """The planes and the kernel that `at_stride_one` is for."""
-    rows, columns = (
-        replace(slide, size=slide.size + -slide.size % slide.stride) for slide in window
-    )
-
-    def cut(array: Array) -> Array:
-        height, _, *rest = array.shape
-        return array.reshape(height // rows.stride, rows.stride, -1, columns.stride, *rest)
-
-    w = jnp.pad(w, [(0, rows.size - w.shape[0]), (0, columns.size - w.shape[1]), (0, 0), (0, 0)])
-    x = cut(pad(x, (rows, columns))).transpose(0, 2, 4, 1, 3, 5)
-    return lax.collapse(materialize(x), 3), lax.collapse(cut(w).swapaxes(1, 2), 2, 5)
+def _cut_into_cells(array: Array, window: Window) -> Array:
+    """(height, width, ...) to (cell row, row in it, cell column, column in it, ...)."""
+    (height, _, *rest), (rows, columns) = array.shape, window
+    return array.reshape(height // rows.stride, rows.stride, -1, columns.stride, *rest)
 
 
 @cache

@@ -1,0 +1,64 @@
+"""A trained model rewritten for prediction, with all work on the weights done beforehand."""
+
+from dataclasses import dataclass, field, replace
+from functools import partial
+
+import jax
+from jax import Array, lax
+
+from jaxcnn.layers import BatchNorm, Conv, Layer
+from jaxcnn.layers.base import Shape
+from jaxcnn.model.core import Tree, prune, run_graph
+from jaxcnn.model.graph import Graph, Node, all_nodes, to_graph
+from jaxcnn.model.plan import TunedConv, fuse
+from jaxcnn.model.shapes import summarize
+from jaxcnn.ops.tuned import prepare_kernel, to_images, to_planes
+
+
+@jax.tree_util.register_dataclass
+@dataclass(frozen=True)
+class Prepared:
+    """Call it on float NHWC images for what `apply` gives outside training."""
+
+    params: Tree
+    state: Tree
+    graph: Graph = field(metadata={"static": True})
+    tuned: bool = field(metadata={"static": True})
+
+    def __call__(self, images: Array) -> Array:
+        if not self.tuned:
+            return run_graph(self.graph, self.params, self.state, images)[0]
+        return to_images(run_graph(fuse(self.graph), self.params, self.state, to_planes(images))[0])
+
+
+@partial(jax.jit, static_argnames=("model", "shape", "tuned"))
+def prepare(model: Layer, params: Tree, state: Tree, shape: Shape, tuned: bool) -> Prepared:
+    """Fold batch norms into convolutions; if `tuned`, transform kernels for batches of `shape`."""
+    params, state = prune(model, params, state), dict(state)
+    graph = _fold(to_graph(model), params, state)
+    inputs = {row.node.name: row.input_shape for row in summarize(model, shape[1:])}
+    for node in all_nodes(fuse(graph) if tuned else ()):
+        if isinstance(node.layer, TunedConv):
+            window, own = node.layer.window((1, *inputs[node.name])), params[node.name]
+            params[node.name] = own | {"w": prepare_kernel(own["w"], window, shape[0])}
+    return Prepared(params, state, graph, tuned)
+
+
+def _fold(graph: Graph, params: Tree, state: Tree) -> Graph:
+    """The graph without the batch norms that follow a convolution. Moves them in `params` too."""
+    nodes: list[Node] = []
+    for node in graph:
+        layer = node.layer
+        if type(layer) is Conv:  # Its absent connections are zeros by now.
+            nodes.append(replace(node, layer=replace(layer, connections=None)))
+        elif type(layer) is BatchNorm and nodes and type(nodes[-1].layer) is Conv:
+            conv, norm, seen = params[nodes[-1].name], params.pop(node.name), state.pop(node.name)
+            scale = norm["gain"] * lax.rsqrt(seen["variance"] + layer.epsilon)
+            params[nodes[-1].name] = {
+                "w": conv["w"] * scale[None, None, None],
+                "b": (conv.get("b", 0) - seen["mean"]) * scale + norm["b"],
+            }
+        else:
+            branches = tuple(_fold(branch, params, state) for branch in node.branches)
+            nodes.append(replace(node, branches=branches))
+    return tuple(nodes)

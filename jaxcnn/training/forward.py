@@ -1,0 +1,109 @@
+"""A run's forward pass over any number of images, compiled once and with its weights prepared."""
+
+import operator
+from collections.abc import Callable
+from dataclasses import dataclass, field
+from functools import lru_cache, partial
+from math import prod
+from typing import Any
+from weakref import WeakKeyDictionary
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax import Array, lax
+
+from jaxcnn.model.core import check_fit
+from jaxcnn.model.prepared import prepare
+from jaxcnn.training.augment import View, view_of
+from jaxcnn.training.placement import Placement, for_prediction
+from jaxcnn.training.run import Run
+
+Pass = Callable[[np.ndarray], np.ndarray]
+
+
+def probabilities(
+    network: Callable[[Array], Array], loss: str, views: tuple[View, ...], images: Array
+) -> Array:
+    """From uint8 images to probabilities, averaged over the views."""
+
+    def of_images(images: Array) -> Array:
+        return to_probabilities(network(images.astype(jnp.float32) / 255), loss)
+
+    if len(views) == 1:
+        return of_images(images)
+    return lax.map(lambda view: of_images(view_of(images, view)), np.array(views, np.int32)).mean(0)
+
+
+def to_probabilities(outputs: Array, loss: str) -> Array:
+    """What the outputs of a model that was trained with `loss` say. With no loss, they stay."""
+    outputs = lax.collapse(outputs, 1)
+    if loss == "squared_error":
+        # That trains the outputs themselves towards probabilities, but only roughly.
+        outputs -= jnp.minimum(outputs.min(1, keepdims=True), 0) - 1e-30
+        return outputs / outputs.sum(1, keepdims=True)
+    return jax.nn.softmax(outputs) if loss else outputs
+
+
+@dataclass
+class _Memory:
+    """The passes that were made for a run while it had these arrays."""
+
+    arrays: list[Any]
+    by_placement: dict[Placement, Pass] = field(default_factory=dict)
+    by_count: dict[int, Pass] = field(default_factory=dict)
+
+
+_memories: WeakKeyDictionary[Run, _Memory] = WeakKeyDictionary()
+
+
+def compute(run: Run, images: np.ndarray) -> np.ndarray:
+    """The probabilities for uint8 NHWC `images` of the run's shape."""
+    arrays, memory = jax.tree.leaves((run.params, run.state)), _memories.get(run)
+    if not (memory and all(map(operator.is_, arrays, memory.arrays))):
+        check_fit(run.model, run.params, run.state, run.input_shape)
+        memory = _Memory(arrays)
+        if all(isinstance(array, Array) for array in arrays):  # NumPy's can change unnoticed.
+            _memories[run] = memory
+    if (count := len(images)) not in memory.by_count:
+        placement = for_prediction(run.model, run.input_shape, count)
+        if placement not in memory.by_placement:
+            memory.by_placement[placement] = _make_pass(run, placement)
+        memory.by_count[count] = memory.by_placement[placement]
+    return memory.by_count[count](images)
+
+
+def _make_pass(run: Run, placement: Placement) -> Pass:
+    shape, per_call = run.input_shape, prod(placement.capacity)
+    share = (placement.batch_size // len(placement.devices), *shape)
+    network = prepare(run.model, run.params, run.state, share, placement.on_cpu)
+    arrays, structure = jax.tree.flatten(placement.replicate(jax.device_get(network)))
+    of_stack = _compiled(structure, run.loss, run.views, placement)
+
+    def start(part: np.ndarray) -> Array:
+        count = np.int32(-(-len(part) // placement.batch_size))
+        if len(part) < per_call:
+            part = np.concatenate([part, np.zeros((per_call - len(part), *shape), np.uint8)])
+        stack = part.reshape(*placement.capacity, *shape)
+        return of_stack(arrays, placement.share(stack) if placement.is_shared else stack, count)
+
+    def of_images(images: np.ndarray) -> np.ndarray:
+        results = [start(images[i : i + per_call]) for i in range(0, len(images) or 1, per_call)]
+        rows = np.concatenate([np.asarray(result) for result in results])
+        return rows.reshape(-1, rows.shape[-1])[: len(images)]
+
+    return of_images
+
+
+@lru_cache(maxsize=32)
+def _compiled(structure: Any, loss: str, views: tuple[View, ...], placement: Placement) -> Callable:
+    """From a network's arrays and the first `count` of a stack of batches to their results."""
+
+    def of_stack(arrays: list[Array], stack: Array, count: Array) -> Array:
+        of_batch = jax.jit(partial(probabilities, structure.unflatten(arrays), loss, views))
+        if len(stack) == 1:
+            return of_batch(stack[0])[None]
+        results = jnp.zeros((len(stack), *of_batch.eval_shape(stack[0]).shape), jnp.float32)
+        return lax.fori_loop(0, count, lambda i, r: r.at[i].set(of_batch(stack[i])), results)
+
+    return placement.jit(of_stack)
