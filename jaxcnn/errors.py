@@ -1,5 +1,8 @@
 """The errors that a user can mend. Each says what is wrong and what to do."""
 
+from collections.abc import Iterator
+from contextlib import contextmanager
+
 
 class Error(ValueError):
     """The base of them all; the command prints it without a traceback."""
@@ -19,3 +22,14 @@ class RunError(Error):
 
 class DivergenceError(Error):
     """The loss stopped being finite."""
+
+
+@contextmanager
+def needing_extra(extra: str) -> Iterator[None]:
+    """Around the import of an optional package."""
+    try:
+        yield
+    except ModuleNotFoundError as error:
+        raise Error(
+            f'This needs the package {error.name}. In jaxcnn\'s folder: pip install ".[{extra}]"'
+        ) from None

@@ -42,7 +42,7 @@ def describe_flags(verb: ModuleType) -> str:
     for flag in map(values.__getitem__, values):
         name = f"--[no]{flag.name}" if flag.boolean else f"--{flag.name}"
         default = f" Default: {flag.default}." if flag.default else ""
-        indent = {"initial_indent": f"  {name:20}", "subsequent_indent": " " * 22}
+        indent = {"initial_indent": f"  {name:22}", "subsequent_indent": " " * 24}
         lines += textwrap.wrap(flag.help + default, 100, **indent)  # type: ignore[arg-type]
     return "\n".join(lines)
 

@@ -1,5 +1,6 @@
-"""Tables on stdout and progress on stderr."""
+"""Tables on stdout; messages and progress on stderr."""
 
+import logging
 import sys
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
@@ -13,6 +14,21 @@ def print_table(rows: Sequence[Sequence[str]], alignment: str) -> None:
     for row in rows:
         cells = (f"{cell:{side}{width}}" for cell, side, width in zip(row, alignment, widths))
         print("  ".join(cells).rstrip())
+
+
+@contextmanager
+def messages_on_stderr() -> Iterator[None]:
+    logger, handler = logging.getLogger("jaxcnn"), logging.StreamHandler()
+    before = logger.level, logger.propagate
+    logger.setLevel(logging.INFO)
+    logger.propagate = False  # absl, which JAX uses, may have given the root a handler.
+    logger.addHandler(handler)
+    try:
+        yield
+    finally:
+        logger.removeHandler(handler)
+        logger.setLevel(before[0])
+        logger.propagate = before[1]
 
 
 @contextmanager

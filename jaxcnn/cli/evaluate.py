@@ -1,28 +1,56 @@
-"""Score a saved run on a data set's test images.
+"""Score a saved run on labelled images; several runs, as an ensemble.
 
-Usage: jaxcnn evaluate RUN [--data=NAME|PATH] [--json]
+Usage: jaxcnn evaluate RUN... [--data=NAME|PATH] [--json]
 """
 
 import json
-from dataclasses import asdict
 
+import numpy as np
 from absl import flags
 
 import jaxcnn as jc
+from jaxcnn.cli import opening
 from jaxcnn.cli.arguments import UsageError
+from jaxcnn.cli.display import print_table
+from jaxcnn.training.inference import Evaluation
+
+_WIDEST_MATRIX = 26  # classes
 
 
 def define(values: flags.FlagValues) -> None:
     flags.DEFINE_string("data", None, "As for train. Default: what the run was trained on.", values)
-    flags.DEFINE_boolean("json", False, 'Print one object with "accuracy" and "count".', values)
+    flags.DEFINE_boolean("json", False, 'Print one object: "accuracy", "count" and more.', values)
+    opening.define(values)
 
 
-def run(values: flags.FlagValues, folder: str) -> None:
-    trained = jc.load(folder)
-    saved = (line.removeprefix("--data=") for line in trained.flags if line.startswith("--data="))
-    source = next(saved, None) if values.data is None else values.data
-    if source is None:
-        raise UsageError(f"{folder} does not say what it was trained on; pass --data.")
-    score = jc.evaluate(trained, jc.load_data(source).test)
-    text = f"Test accuracy: {score.accuracy:.2%} of {score.count:,} images"
-    print(json.dumps(asdict(score)) if values.json else text)
+def run(values: flags.FlagValues, folder: str, *others: str) -> None:
+    if strays := [other for other in others if not opening.is_run(other)]:
+        raise UsageError(f"{strays[0]} is no run. If it is the data, write --data={strays[0]}.")
+    runs = opening.open_runs([folder, *others], values.handwriting)
+    source = opening.trained_on(runs[0], "pass --data") if values.data is None else values.data
+    score = jc.evaluate(runs, source)
+    if values.json:
+        extras = {"precision": score.precision, "recall": score.recall}
+        print(json.dumps(vars(score) | extras, default=np.ndarray.tolist))
+        return
+    ensemble = f", by {len(runs)} runs together" if runs[1:] else ""
+    print(f"Test accuracy: {score.accuracy:.2%} of {score.count:,} images{ensemble}")
+    print("95% interval: {:.2%} to {:.2%}\n".format(*score.interval))
+    shares = (
+        ["-" if x is None else f"{x:.1%}" for x in own] for own in (score.precision, score.recall)
+    )
+    rows = zip(score.classes, map("{:,}".format, score.confusion.sum(1)), *shares)
+    print_table([("class", "images", "precision", "recall"), *rows], "<>>>")
+    _print_confusion(score)
+
+
+def _print_confusion(score: Evaluation) -> None:
+    classes, counts = score.classes, score.confusion
+    if len(classes) <= _WIDEST_MATRIX:
+        print("\nConfusion matrix: a row for each true class, a column for each answer")
+        rows = [(name, *(str(n or ".") for n in row)) for name, row in zip(classes, counts)]
+        print_table([("", *(name[:6] for name in classes)), *rows], "<" + ">" * len(classes))
+        return
+    print("\nThe commonest confusions; --json has the whole matrix")
+    pairs = [(str(n), classes[a], classes[b]) for n, a, b in score.mistakes(20)]
+    print_table([("images", "of", "taken for"), *pairs], "><<")

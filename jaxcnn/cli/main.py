@@ -1,38 +1,58 @@
 """Finding the verb, and turning errors into one line and an exit status."""
 
 import os
+import signal
 import sys
 from collections.abc import Sequence
 
-from jaxcnn.cli import evaluate, predict, recipes, summary, train
+from jaxcnn.cli import draw, evaluate, explain, export, predict, recipes, summary, sweep, train
 from jaxcnn.cli.arguments import UsageError, describe_flags, parse
 from jaxcnn.cli.compilation_cache import use_compilation_cache
+from jaxcnn.cli.display import messages_on_stderr
 from jaxcnn.errors import Error
 
 VERBS = {
     "train": train,
     "evaluate": evaluate,
     "predict": predict,
+    "explain": explain,
+    "draw": draw,
+    "sweep": sweep,
+    "export": export,
     "summary": summary,
     "recipes": recipes,
 }
 _HELP = {"-h", "-help", "--help", "--helpfull", "--helpshort"}
 
 
+def script() -> None:
+    """The process. After a failure it ends at once, with no wait for devices or other hosts."""
+    signal.signal(signal.SIGTERM, _interrupt)
+    sys.stdout.reconfigure(errors="backslashreplace")  # type: ignore[union-attr]
+    if status := main():
+        sys.stderr.flush()
+        os._exit(status)
+
+
 def main(arguments: Sequence[str] | None = None) -> int:
     try:
-        _dispatch(*(sys.argv[1:] if arguments is None else arguments))
+        with messages_on_stderr():
+            _dispatch(*(sys.argv[1:] if arguments is None else arguments))
         sys.stdout.flush()
     except Error as error:
         print(f"jaxcnn: {error}", file=sys.stderr)
         return 2 if isinstance(error, UsageError) else 1
-    except KeyboardInterrupt:
-        print("jaxcnn: Interrupted.", file=sys.stderr)
-        return 130
+    except KeyboardInterrupt as error:
+        print("jaxcnn: Interrupted.", *getattr(error, "__notes__", ()), file=sys.stderr)
+        return 128 + (error.args[0] if error.args else signal.SIGINT)
     except BrokenPipeError:  # as under `| head`; Python would complain again when it exits
         os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
         return 141
     return 0
+
+
+def _interrupt(number: int, frame: object) -> None:
+    raise KeyboardInterrupt(number)
 
 
 def _dispatch(name: str = "--help", *arguments: str) -> None:

@@ -1,70 +1,120 @@
-"""Classify pictures with a saved run.
+"""Classify images with a saved run; with several runs, as an ensemble.
 
-Usage: jaxcnn predict RUN INPUT... [--json] [--output=FILE]
+Usage: jaxcnn predict RUN... INPUT... [--top=K] [--min_confidence=P] [--json] [--output=FILE]
 
-An INPUT is a picture, an IDX file of images, or an .npz file, whose x_test is read.
+An INPUT is a picture, a folder or archive of them, or a CSV, IDX, .npz, .npy or .mat file.
 """
 
 import csv
 import io
+import itertools
 import json
+import re
+from collections.abc import Iterator
 from pathlib import Path
-from typing import NamedTuple
+from typing import Any
 
 import numpy as np
 from absl import flags
 
 import jaxcnn as jc
+from jaxcnn.cli import opening
+from jaxcnn.cli.arguments import UsageError
 from jaxcnn.cli.display import print_table
-from jaxcnn.data.load import load_inputs
+from jaxcnn.data.inputs import Inputs
 
-
-class Answer(NamedTuple):
-    input: str
-    label: str
-    confidence: float
+Answer = dict[str, Any]
 
 
 def define(values: flags.FlagValues) -> None:
     output = "Write to this new file: JSON lines with --json or if it is so named, otherwise CSV."
+    unsure = 'Answer "unsure" below this probability.'
     flags.DEFINE_boolean("json", False, 'A line each: "input", "label", "confidence".', values)
     flags.DEFINE_string("output", None, output, values)
+    flags.DEFINE_integer("top", None, "Also list so many likeliest classes.", 1, flag_values=values)
+    flags.DEFINE_float("min_confidence", 0, unsure, 0, 1, flag_values=values)
+    flags.DEFINE_boolean(
+        "several", False, "Read each picture's separate digits, row by row.", values
+    )
+    opening.define(values)
 
 
 def run(values: flags.FlagValues, folder: str, first: str, *others: str) -> None:
-    trained = jc.load(folder)
-    names, images = zip(
-        *(load_inputs(Path(path), trained.input_shape) for path in (first, *others))
-    )
-    rows = jc.predict(trained, np.concatenate(images))
-    answers = [
-        Answer(name, trained.classes[row.argmax()], round(float(row.max()), 6))
-        for name, row in zip((name for group in names for name in group), rows)
-    ]
+    more_runs = list(itertools.takewhile(opening.is_run, (first, *others)))
+    if not (sources := (first, *others)[len(more_runs) :]):
+        raise UsageError("Name some images after the runs.")
+    runs = opening.open_runs([folder, *more_runs], values.handwriting)
+    inputs = jc.read_images(runs[0], *sources, several=values.several)
+    answers = list(_answers(values, runs[0], inputs, jc.predict(runs, inputs.images)))
     if values.output:
         path = Path(values.output).expanduser()
-        as_json = values.json or path.suffix.lower() in (".json", ".jsonl")
-        _write_new(path, _json_lines(answers) if as_json else _csv(answers))
+        if values.json or path.suffix.lower() in (".json", ".jsonl"):
+            _write_new(path, _json_lines(answers))
+        elif inputs.is_pixel_table and not values.top:
+            rows = [(number, answer["label"]) for number, answer in enumerate(answers, start=1)]
+            _write_new(path, _csv([("ImageId", "Label"), *rows]))
+        else:
+            _write_new(path, _csv(_table(answers, "")))
     elif values.json:
         print(_json_lines(answers), end="")
+    elif values.several and not values.top:
+        _print_pages(answers)
     else:
-        cells = [(name, label, f"{confidence:.1%}") for name, label, confidence in answers]
-        print_table([Answer._fields, *cells], "<<>")
+        table = _table(answers, ".1%")
+        print_table(table, "".join(">" if "confidence" in name else "<" for name in table[0]))
+
+
+def _answers(
+    values: flags.FlagValues, run: jc.Run, inputs: Inputs, probabilities: np.ndarray
+) -> Iterator[Answer]:
+    ranks = np.argsort(-probabilities, axis=1, kind="stable")[:, : values.top or 1]
+    shares = np.take_along_axis(probabilities, ranks, axis=1).astype(float).round(6).tolist()
+    for index, is_blank in enumerate(run.is_blank(inputs.images)):
+        top = [
+            {"label": run.classes[rank], "confidence": 0.0 if is_blank else share}
+            for rank, share in zip(ranks[index], shares[index])
+        ]
+        answer: Answer = {"input": inputs.names[index], **top[0]}
+        if is_blank or answer["confidence"] < values.min_confidence:
+            answer["label"] = "blank" if is_blank else "unsure"
+        if inputs.rows:
+            answer["row"] = inputs.rows[index]
+        yield answer | ({"top": top} if values.top else {})
+
+
+def _table(answers: list[Answer], style: str) -> list[tuple[str, ...]]:
+    def flat(answer: Answer) -> Answer:
+        ranked = enumerate(answer.get("top", ()), start=1)
+        others = {f"{key}{rank}": own[key] for rank, own in ranked for key in own if rank > 1}
+        return {key: value for key, value in answer.items() if key != "top"} | others
+
+    rows = [flat(answer).values() for answer in answers]
+    cells = [tuple(format(x, style if isinstance(x, float) else "") for x in row) for row in rows]
+    return [tuple(flat(answers[0])), *cells]
+
+
+def _print_pages(answers: list[Answer]) -> None:
+    for page, own in itertools.groupby(answers, lambda answer: answer["input"].rpartition("[")[0]):
+        print(f"{page}:")
+        for _, row in itertools.groupby(own, lambda answer: answer["row"]):
+            print(" ", *(answer["label"] for answer in row))
 
 
 def _json_lines(answers: list[Answer]) -> str:
-    return "".join(f"{json.dumps(answer._asdict())}\n" for answer in answers)
+    return "".join(f"{json.dumps(answer)}\n" for answer in answers)
 
 
-def _csv(answers: list[Answer]) -> str:
+def _csv(rows: list[tuple]) -> str:
     def as_text(cell: str) -> str:
         """A spreadsheet would run a cell that starts like a formula."""
-        is_formula = cell.startswith(tuple("=+-@\t\r")) and not cell[1:].isdecimal()
-        return f"'{cell}" if is_formula else cell
+        return (
+            f"'{cell}"
+            if re.match(r"\s*[=+@-]|[\t\r]", cell) and not re.fullmatch(r"-\d+", cell)
+            else cell
+        )
 
     text = io.StringIO()
-    rows = [(as_text(name), as_text(label), confidence) for name, label, confidence in answers]
-    csv.writer(text).writerows([Answer._fields, *rows])
+    csv.writer(text).writerows([as_text(str(cell)) for cell in row] for row in rows)
     return text.getvalue()
 
 

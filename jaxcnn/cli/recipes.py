@@ -16,7 +16,7 @@ def define(values: flags.FlagValues) -> None:
 
 def run(values: flags.FlagValues, name: str | None = None) -> None:
     if name is None:
-        rows = [(name, str(found.build.__doc__).splitlines()[0]) for name, found in RECIPES.items()]
+        rows = [(name, found.description) for name, found in RECIPES.items()]
         print_table(rows, "<<")
     else:
         print(*flag_lines({"recipe": name} | vars(recipe(name))), sep="\n")

@@ -3,21 +3,18 @@
 Usage: jaxcnn summary RUN | --recipe=NAME | --model=EXPR [--data=NAME|PATH]
 """
 
-import textwrap
-
 from absl import flags
 
 import jaxcnn as jc
 from jaxcnn.cli.arguments import UsageError
 from jaxcnn.cli.display import print_table
 from jaxcnn.layers.base import Shape
-from jaxcnn.model.shapes import LayerSummary
 from jaxcnn.recipes import find_recipe
 
 
 def define(values: flags.FlagValues) -> None:
     shape = "An image's height,width,channels. Default: the data's, or else the recipe's."
-    flags.DEFINE_string("recipe", None, "One of `jaxcnn recipes`. Default: fast.", values)
+    flags.DEFINE_string("recipe", None, "One of `jaxcnn recipes`. Default: as for train.", values)
     flags.DEFINE_string("model", None, "The network, as for train.", values)
     flags.DEFINE_string("data", None, "Fit the recipe and the input to this data.", values)
     flags.DEFINE_string("input_shape", None, shape, values)
@@ -31,7 +28,7 @@ def run(values: flags.FlagValues, folder: str | None = None) -> None:
         ("name", "layer", "output", "parameters", "multiply-adds"),
         ("input", "", str(shape), "", ""),
         *(
-            (row.node.name, _brief(row), str(row.output_shape), *map("{:,}".format, count))
+            (row.node.name, row.brief, str(row.output_shape), *map("{:,}".format, count))
             for row, count in zip(rows, counts)
         ),
         ("total", "", "", *(f"{sum(column):,}" for column in zip(*counts))),
@@ -45,21 +42,13 @@ def _subject(values: flags.FlagValues, folder: str | None) -> tuple[jc.Layer, Sh
             raise UsageError("Give a run or flags, not both.")
         trained = jc.load(folder)
         return trained.model, trained.input_shape
-    name = values.recipe or "fast"
+    name = values.recipe
     data = None if values.data is None else jc.load_data(values.data)
     model = jc.recipe(name, data).model if values.model is None else jc.parse_model(values.model)
     if values.input_shape is None:
-        return model, (data or find_recipe(name).made_for).shape
+        return model, (data or find_recipe(name or "fast").made_for).shape
     try:
         height, width, channels = map(int, values.input_shape.split(","))
     except ValueError:
         raise UsageError(f"--input_shape is like 28,28,1, not {values.input_shape}.") from None
     return model, (height, width, channels)
-
-
-def _brief(row: LayerSummary) -> str:
-    """A container comes after its branches, where their outputs are joined."""
-    if row.node.branches:
-        ends = (branch[-1].name if branch else "its input" for branch in row.node.branches)
-        return f"joins {', '.join(ends)}"
-    return textwrap.shorten(repr(row.node.layer), 50, placeholder=" ...)")

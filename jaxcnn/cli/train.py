@@ -5,94 +5,133 @@ Usage: jaxcnn train [--recipe=NAME] [--data=NAME|PATH] [--out=DIR] [--flagfile=F
 The recipe gives every setting that no flag does.
 """
 
-import itertools
-import sys
+import logging
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager, suppress
-from dataclasses import fields
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import ExitStack, contextmanager
 from pathlib import Path
-from typing import Any
 
+import jax
 from absl import flags
 
 import jaxcnn as jc
+from jaxcnn.cli import hosts, job
 from jaxcnn.cli.arguments import UsageError
 from jaxcnn.cli.display import showing_progress
-from jaxcnn.data.load import NAMES
-from jaxcnn.recipes import find_recipe
-from jaxcnn.runs import prepare_folder
+from jaxcnn.errors import RunError, needing_extra
+from jaxcnn.jobs.train import flags_of, train_kept
+from jaxcnn.runs import saving
+from jaxcnn.runs.keeper import CHECKPOINT_SECONDS, Keeper
+from jaxcnn.training.inference import Evaluation
+from jaxcnn.training.run import flag_values
 
-_DEFINE: dict[Any, Callable] = {
-    bool: flags.DEFINE_boolean,
-    int: flags.DEFINE_integer,
-    float: flags.DEFINE_float,
-}
+log = logging.getLogger(__name__)
 
 
 def define(values: flags.FlagValues) -> None:
-    sources = f"{', '.join(NAMES)}, a folder of IDX files or an .npz file. Default: mnist-mini."
-    held_out = "Hold out this share of the training images and score on it, not on the test set."
-    flags.DEFINE_string("recipe", "fast", "One of `jaxcnn recipes`.", values)
-    flags.DEFINE_string("data", None, sources, values)
-    flags.DEFINE_string("out", None, "The folder for the run. Default: runs/RECIPE-N.", values)
-    flags.DEFINE_float("validation", None, held_out, 0, 1, flag_values=values)
-    for setting in fields(jc.Config):
-        define_flag = _DEFINE.get(setting.type, flags.DEFINE_string)
-        define_flag(setting.name, None, setting.metadata["help"], flag_values=values)
+    job.define(values)
+    pause = f"Between checkpoints. Default: {CHECKPOINT_SECONDS:g}, or more on a slow disk."
+    flags.DEFINE_boolean("resume", False, "Go on with the run in --out.", values)
+    flags.DEFINE_float("checkpoint_seconds", None, pause, 0, flag_values=values)
+    flags.DEFINE_boolean("report", True, "Write report.html.", values)
+    flags.DEFINE_boolean(
+        "tensorboard", False, "Write scalars for TensorBoard into the run.", values
+    )
+    hosts.define(values)
 
 
 def run(values: flags.FlagValues) -> None:
-    default_source = find_recipe(values.recipe).data
-    source = default_source if values.data is None else values.data
-    if source is None:
-        raise UsageError(f"The recipe {values.recipe} has no data of its own; pass --data.")
-    given: dict[str, Any] = {
-        setting.name: values[setting.name].value for setting in fields(jc.Config)
-    }
-    given = {name: value for name, value in given.items() if value is not None}
-    if "model" in given:
-        given["model"] = jc.parse_model(given["model"])
-    data = jc.load_data(source)
-    if values.validation:
-        data = data.for_validation(values.validation)
-    config = jc.recipe(values.recipe, data, **given)
-    parameters = sum(row.parameters for row in jc.summarize(config.model, data.shape))
-
-    with _run_folder(values.out, values.recipe) as folder:
-        print(
-            f"Training {parameters:,} parameters on {len(data.train):,} images of {data.source} "
-            f"for {config.epochs:g} epochs.",
-            file=sys.stderr,
-        )
-        with showing_progress() as callback:
-            trained = jc.train(config, data, callback)
-        jc.save(trained, folder)
-    print(f"Trained in {trained.seconds:.1f} s and saved in {folder}")
-    if len(data.test):
-        score = jc.evaluate(trained, data.test)
+    with hosts.joined(values):
+        if values.resume:
+            _restore_flags(values)
+        name, config, data = work = job.read(values)
+        with job.output_folder(values.out, name) as folder:
+            trained = _train(values, work, folder)
+        if jax.process_index():
+            return
+        print(f"Trained in {trained.seconds:.1f} s and saved in {folder}")
+        if config.validates:
+            best = max(trained.history, key=lambda record: record.validation_accuracy or 0)
+            print(f"Kept the best epoch, with {best.validation_accuracy:.2%} on validation images")
+    probabilities = jc.predict(trained, data.test.images) if len(data.test) else None
+    if probabilities is not None:
+        score = Evaluation.of(probabilities.argmax(axis=1), data.test)
         split = "Validation" if data.validation else "Test"
-        print(f"{split} accuracy: {score.accuracy:.2%} of {score.count:,} images")
+        print(f"{split} accuracy: {score.accuracy:.2%} of {score.count:,} images", flush=True)
+    if values.report:
+        jc.write_report(trained, data, folder / "report.html", probabilities)
+        log.info(f"See how it works and where it errs in {folder / 'report.html'}")
+
+
+def _train(values: flags.FlagValues, work: job.Job, folder: Path) -> jc.Run:
+    _, config, data = work
+    with ExitStack() as stack:
+        watchers = []
+        if values.tensorboard and not jax.process_index():
+            watchers.append(stack.enter_context(_tensorboard(folder / "tensorboard")))
+        stack.enter_context(_saying_how_to_resume(folder))
+        keeper = Keeper(folder, flags_of(config, data), values.resume, values.checkpoint_seconds)
+        stack.enter_context(keeper)
+        if keeper.is_finished:
+            log.info("This run is finished already.")
+        elif not jax.process_index():
+            job.announce(work, is_chosen=not (values.recipe or values.model))
+            watchers.append(stack.enter_context(showing_progress()))
+        # This thread only waits, so that it hears Ctrl-C even while XLA compiles.
+        pool = ThreadPoolExecutor(1)
+        stack.callback(pool.shutdown, wait=False)
+        tell = lambda progress: [watch(progress) for watch in watchers]  # noqa: E731
+        return pool.submit(train_kept, keeper, config, data, tell).result()
+
+
+def _restore_flags(values: flags.FlagValues) -> None:
+    """Take from the run what the command does not say. A recipe says all but the data."""
+    if not values.out:
+        raise UsageError("Say which run to resume, with --out.")
+    saved = flag_values(saving.read_lines(Path(values.out).expanduser() / saving.FLAGS))
+    if not saved and not (values.recipe or values.data or values.model):
+        raise RunError(f"{values.out}: There is no {saving.FLAGS} here, so nothing to resume.")
+    about_data = {"data", "validation", "image_size", "handwriting"}
+    for name, text in saved.items():
+        if (
+            name in values
+            and not values[name].present
+            and (name in about_data or not values.recipe)
+        ):
+            try:
+                values[name].parse(text)
+            except flags.Error as error:
+                raise RunError(f"{values.out}: {saving.FLAGS} is damaged ({error}).") from None
 
 
 @contextmanager
-def _run_folder(out: str | None, recipe: str) -> Iterator[Path]:
-    """A folder that is known to take a run before training starts, and is not left empty."""
-    folder = Path(out).expanduser() if out else _new_folder(recipe)
-    ours = not out or not folder.exists()
-    prepare_folder(folder)
+def _saying_how_to_resume(folder: Path) -> Iterator[None]:
     try:
-        yield folder
+        yield
+    except KeyboardInterrupt as interruption:
+        interruption.add_note(saving.how_to_resume(folder))
+        raise
+
+
+@contextmanager
+def _tensorboard(folder: Path) -> Iterator[Callable[[jc.Progress], None]]:
+    with needing_extra("tensorboard"):
+        from tensorboardX import SummaryWriter
+    writer, written = None, 0
+
+    def write(now: jc.Progress) -> None:
+        nonlocal writer, written
+        # A resumed run writes its whole history again, in place of what was there.
+        writer = writer or SummaryWriter(str(folder), purge_step=0)
+        records = now.snapshot.history.records(now.step, now.trainer.batches.per_epoch)
+        for record in (record for record in records if record.step > written):
+            for name in "loss", "accuracy", "validation_accuracy":
+                if (value := getattr(record, name)) is not None:
+                    writer.add_scalar(name, value, record.step)
+        written = now.step
+
+    try:
+        yield write
     finally:
-        if ours:
-            with suppress(OSError):
-                folder.rmdir()
-
-
-def _new_folder(recipe: str) -> Path:
-    prepare_folder(Path("runs"))
-    for number in itertools.count(1):
-        # Making it is the test, so that commands that start together get different folders.
-        with suppress(FileExistsError):
-            (folder := Path("runs", f"{recipe}-{number}")).mkdir()
-            break
-    return folder
+        if writer:
+            writer.close()

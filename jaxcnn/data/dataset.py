@@ -1,12 +1,24 @@
-"""Labelled images in the one form that training and prediction use."""
+"""Labelled images, and their division into a part to train on and parts to judge by."""
 
-from dataclasses import dataclass
+import logging
+import zlib
+from dataclasses import dataclass, field, replace
+from functools import cached_property
 from typing import Any
 
 import numpy as np
 from numpy.typing import ArrayLike
 
+from jaxcnn.data.images import as_images
+from jaxcnn.data.labels import listing, number_classes
+from jaxcnn.data.pen import Pen
+from jaxcnn.data.storage import chunks, joined
 from jaxcnn.errors import DataError
+
+log = logging.getLogger(__name__)
+
+TEST_SHARE, MOST_TEST_IMAGES = 0.2, 10_000  # where the data has no test split
+VALIDATION_SHARE = 0.1
 
 
 @dataclass(frozen=True, eq=False)
@@ -16,9 +28,10 @@ class Split:
     images: np.ndarray
     labels: np.ndarray
     classes: tuple[str, ...]
+    white: int | None = None  # 1 or 255, if the images were given as floats
 
     def __post_init__(self) -> None:
-        images, labels = as_images(self.images), np.asarray(self.labels)
+        (images, white), labels = as_images(self.images, self.white), np.asarray(self.labels)
         if labels.shape != (len(images),) or labels.dtype.kind not in "iu":
             raise DataError(
                 f"{len(images)} images need {len(images)} whole-number labels, "
@@ -30,16 +43,19 @@ class Split:
                 f"Image {wrong[0]} has the label {labels[wrong[0]]}, but with "
                 f"{len(self.classes)} classes, labels run from 0 to {len(self.classes) - 1}."
             )
-        object.__setattr__(self, "images", images)
-        object.__setattr__(self, "labels", labels.astype(np.int32, copy=False))
-        object.__setattr__(self, "classes", tuple(map(str, self.classes)))
+        labels, classes = labels.astype(np.int32, copy=False), tuple(map(str, self.classes))
+        vars(self).update(images=images, labels=labels, classes=classes, white=white)
 
     def __len__(self) -> int:
         return len(self.labels)
 
     def __getitem__(self, which: Any) -> "Split":
         """The images that a slice, a mask or an array of positions selects."""
-        return Split(self.images[which], self.labels[which], self.classes)
+        if isinstance(which, slice):
+            return replace(self, images=self.images[which], labels=self.labels[which])
+        rows = np.atleast_1d(np.arange(len(self))[which])
+        images = joined(chunks(self.images, rows), self.images.shape[1:])
+        return replace(self, images=images, labels=self.labels[rows])
 
     def __repr__(self) -> str:
         return f"<Split of {len(self)} images of shape {self.images.shape[1:]}>"
@@ -53,8 +69,34 @@ class Split:
                 f"These images have classes that are not trained on: {listing(unknown)}. "
                 f"The training classes are {listing(classes)}."
             )
-        table = np.array([position.get(name, -1) for name in self.classes])
-        return Split(self.images, table[self.labels], classes)
+        table = np.array([position.get(name, -1) for name in self.classes], int)
+        return replace(self, labels=table[self.labels], classes=classes)
+
+    def divided(self, share: float | None = None) -> tuple["Split", "Split"]:
+        """The rest, and a `share` of each class; by default that of a test split.
+
+        Images are taken in the order of a hash of their pixels. So equal images stay together,
+        and the choice depends on no file's name or place.
+        """
+        share = share or min(TEST_SHARE, MOST_TEST_IMAGES / max(len(self), 1))
+        hashes = self._hashes()
+        sizes = np.bincount(self.labels, minlength=1)
+        wanted = np.diff(np.rint(share * sizes.cumsum()), prepend=0).clip(1)
+        chosen = []
+        for own, count in zip(np.split(hashes[self.labels.argsort()], sizes.cumsum()), wanted):
+            values, first = np.unique(np.sort(own), return_index=True)
+            chosen.append(values[:-1][first[:-1] < count])  # The last always stays to train on.
+        held_out = np.isin(hashes, np.concatenate(chosen))
+        return self[~held_out], self[held_out]
+
+    def fingerprint(self) -> str:
+        """Changes if any pixel, label or class name does."""
+        names = repr((self.classes, self.images.shape)).encode()
+        return f"{zlib.crc32(self._hashes().tobytes() + self.labels.tobytes() + names):08x}"
+
+    def _hashes(self) -> np.ndarray:
+        parts = map(np.ascontiguousarray, chunks(self.images))
+        return np.fromiter((zlib.crc32(image) for part in parts for image in part), np.uint32)
 
 
 @dataclass(frozen=True, eq=False)
@@ -65,16 +107,24 @@ class Dataset:
     test: Split
     source: str = ""
     validation: float = 0.0  # the share of the source's training images that became `test`
+    val: Split | None = None  # images to choose by, which are in neither of the others
+    options: dict[str, Any] = field(default_factory=dict, repr=False)  # those of `load_data`
 
     def __post_init__(self) -> None:
         if len(self.classes) < 2 or not len(self.train):
-            raise DataError("Training needs images of two classes or more.")
-        if self.test.images.shape[1:] != self.shape:
             raise DataError(
-                f"The training images have shape {self.shape} but the test images "
-                f"{self.test.images.shape[1:]}; make them the same."
+                f"Training needs images of two classes or more, but there are {len(self.train):,} "
+                f"of {listing(self.classes) or 'none'}."
             )
-        object.__setattr__(self, "test", self.test.relabelled(self.classes))
+        for name in "test", "val":
+            if (split := getattr(self, name)) is None:
+                continue
+            if split.images.shape[1:] != self.shape:
+                raise DataError(
+                    f"The training images have shape {self.shape} but the {name} images "
+                    f"{split.images.shape[1:]}; make them the same."
+                )
+            object.__setattr__(self, name, split.relabelled(self.classes))
 
     @property
     def classes(self) -> tuple[str, ...]:
@@ -87,7 +137,10 @@ class Dataset:
 
     @staticmethod
     def from_arrays(
-        x_train: ArrayLike, y_train: ArrayLike, x_test: ArrayLike, y_test: ArrayLike
+        x_train: ArrayLike,
+        y_train: ArrayLike,
+        x_test: ArrayLike | None = None,
+        y_test: ArrayLike | None = None,
     ) -> "Dataset":
         """Images as `as_images` takes them, with labels that are integers, strings or one-hot.
 
@@ -96,64 +149,51 @@ class Dataset:
         >>> data.classes, data.test.labels.tolist()
         (('2', '10'), [0, 1, 1])
         """
+        if x_test is None:
+            return Dataset.from_split(labelled(x_train, y_train))
         return Dataset(labelled(x_train, y_train), labelled(x_test, y_test))
+
+    @staticmethod
+    def from_split(everything: Split) -> "Dataset":
+        """Set a part of the images aside for testing."""
+        data = Dataset(*everything.divided())
+        tested = set(data.test.labels.tolist())
+        if rare := [name for label, name in enumerate(data.classes) if label not in tested]:
+            log.warning(f"Too few different images to test these classes: {listing(rare)}.")
+        log.info(f"There is no test split, so {len(data.test):,} images are set aside as one.")
+        return data
 
     def for_validation(self, share: float) -> "Dataset":
         """Set aside a `share` of the training images, always the same ones, as the test split."""
-        count = round(share * len(self.train))
-        if not 0 < count < len(self.train):
-            raise DataError(f"Cannot validate on {share:g} of {len(self.train)} images.")
-        held_out = np.random.default_rng(0).permutation(len(self.train)) < count
-        return Dataset(self.train[~held_out], self.train[held_out], self.source, share)
+        train, held_out = self._holding_out(share)
+        return replace(self, train=train, test=held_out, validation=share, val=held_out)
+
+    def with_val(self) -> "Dataset":
+        """With a `val` split: the source's own, or else a tenth of the training images."""
+        if self.val is not None:
+            return self
+        train, held_out = self._holding_out(VALIDATION_SHARE)
+        return replace(self, train=train, val=held_out)
+
+    @cached_property
+    def fingerprints(self) -> str:
+        splits = {"train": self.train, "val": self.val, "test": self.test}
+        return ", ".join(f"{name} {split.fingerprint()}" for name, split in splits.items() if split)
+
+    def pen(self) -> Pen | None:
+        """The form of the training images, if they are handwriting like MNIST's."""
+        return None if self.options.get("handwriting") is False else Pen.of(self.train.images)
 
     def flags(self) -> dict[str, Any]:
         """The flags with which the command loads these images again."""
-        return {"data": self.source or None, "validation": self.validation or None}
+        return {"data": self.source or None, "validation": self.validation or None, **self.options}
+
+    def _holding_out(self, share: float) -> tuple[Split, Split]:
+        if 0 < share < 1 and len((parts := self.train.divided(share))[1]):
+            return parts
+        raise DataError(f"Cannot validate on {share:g} of {len(self.train)} images.")
 
 
-def labelled(images: ArrayLike, labels: ArrayLike) -> Split:
+def labelled(images: ArrayLike, labels: Any) -> Split:
     """A split whose classes are the different `labels`, sorted."""
-    labels = np.asarray(labels)
-    if labels.ndim == 2 and labels.shape[1] == 1:
-        labels = labels[:, 0]
-    elif labels.ndim == 2 and np.isin(labels, (0, 1)).all() and (labels.sum(1) == 1).all():
-        labels = labels.argmax(1)
-    if labels.dtype.kind == "f":
-        if not (np.isfinite(labels) & (labels == labels.round())).all():
-            raise DataError("Labels must be whole numbers or names, but some are fractions or NaN.")
-        labels = labels.astype(np.int64)
-    classes, positions = np.unique(labels, return_inverse=True)
-    return Split(np.asarray(images), positions, tuple(classes.astype(str)))
-
-
-def as_images(images: ArrayLike) -> np.ndarray:
-    """uint8 NHWC images from N×H×W or NHWC ones in 0..255, or from floats in 0..1."""
-    images = np.asarray(images)
-    if images.ndim == 3:
-        images = images[..., None]
-    if images.ndim != 4 or 0 in images.shape[1:] or images.dtype.kind not in "buif":
-        raise DataError(
-            "Images must be numbers of shape (count, height, width) or (count, height, width, "
-            f"channels), not {images.dtype} of shape {images.shape}."
-        )
-    if images.shape[1] in (1, 3) and min(images.shape[2:]) > 4:
-        raise DataError(
-            f"Images of shape {images.shape} seem to have their channels first; "
-            "move them last with images.transpose(0, 2, 3, 1)."
-        )
-    if images.dtype == np.uint8 or not images.size:
-        return images.astype(np.uint8, copy=False)
-    low, high = float(images.min()), float(images.max())
-    if images.dtype.kind in "bf" and low >= 0 and high <= 1:
-        return np.rint(images * np.float32(255)).astype(np.uint8)
-    # Rounding would wipe out fractions that overshoot 1, as after resampling or standardising.
-    if not (low >= 0 and high <= 255) or (high < 16 and np.any(images % 1)):
-        raise DataError(
-            f"Pixels must lie in 0..255, or in 0..1 as floats, but these span {low:g} to "
-            f"{high:g}. Rescale or clip them; a first layer Standardize() can centre them."
-        )
-    return np.rint(images).astype(np.uint8)
-
-
-def listing(names: Any, most: int = 12) -> str:
-    return ", ".join(names[:most]) + (", ..." if len(names) > most else "")
+    return Split(np.asarray(images), *number_classes(labels))

@@ -1,21 +1,28 @@
 """Public data sets, fetched once into the cache."""
 
-import sys
 from dataclasses import dataclass
 from pathlib import Path
 
 from jaxcnn.cache import cache_folder
-from jaxcnn.data.idx import FILES
+from jaxcnn.data.progress import Quarters
 from jaxcnn.errors import DataError
+
+IDX_FILES = (
+    "train-images-idx3-ubyte.gz",
+    "train-labels-idx1-ubyte.gz",
+    "t10k-images-idx3-ubyte.gz",
+    "t10k-labels-idx1-ubyte.gz",
+)
 
 
 @dataclass(frozen=True)
 class Download:
-    """Where the four gzipped IDX files are, their MD5s in the order of FILES, and their classes."""
+    """Where the `files` are, their MD5s, and the classes that their labels count from 0."""
 
     mirrors: tuple[str, ...]
     checksums: tuple[str, ...]
-    classes: tuple[str, ...]
+    classes: tuple[str, ...] = ()
+    files: tuple[str, ...] = IDX_FILES
 
 
 DOWNLOADS = {
@@ -30,7 +37,6 @@ DOWNLOADS = {
             "9fb629c4189551a2d022fa330f9573f3",
             "ec29112dd5afa0611ce80d1b7f02629c",
         ),
-        tuple("0123456789"),
     ),
     "fashion-mnist": Download(
         (
@@ -48,18 +54,25 @@ DOWNLOADS = {
             *("Sandal", "Shirt", "Sneaker", "Bag", "Ankle boot"),
         ),
     ),
+    "cifar10": Download(
+        ("https://www.cs.toronto.edu/~kriz/",),
+        ("c32a1d4ab5d03f1284b67883e8d87530",),
+        files=("cifar-10-binary.tar.gz",),
+    ),
 }
 
 
 def fetch(name: str) -> Path:
-    """The folder that holds the named data set, after downloading whatever it lacks."""
+    """The folder or archive that holds the named data set, after downloading whatever it lacks."""
     import pooch
 
     download, folder = DOWNLOADS[name], cache_folder(name)
-    files = [f"{file}.gz" for file in FILES]
+    files = download.files
     for file, checksum in zip(files, download.checksums):
         for mirror in download.mirrors:
-            downloader = pooch.HTTPDownloader(_Progress(file), chunk_size=1 << 16, timeout=10)
+            downloader = pooch.HTTPDownloader(
+                Quarters(file, "bytes"), chunk_size=1 << 16, timeout=10
+            )
             try:
                 pooch.retrieve(
                     mirror + file, f"md5:{checksum}", file, folder, downloader=downloader
@@ -72,27 +85,7 @@ def fetch(name: str) -> Path:
         else:
             raise DataError(
                 f"Cannot download {file} into {folder} ({reason}). Fetch {', '.join(files)} from "
-                f"{' or '.join(download.mirrors)} into a folder, and pass that as --data=FOLDER "
-                "or to load_data. The data set mnist-mini needs no network."
+                f"{' or '.join(download.mirrors)} and pass the archive, or the files' folder, as "
+                "--data=PATH or to load_data. The data set mnist-mini needs no network."
             )
-    return folder
-
-
-class _Progress:
-    """The progress bar that pooch expects, as a line on stderr for each quarter of the file."""
-
-    def __init__(self, file: str) -> None:
-        self.file, self.total, self.done, self.quarters = file, 0, 0, 0
-
-    def update(self, count: int) -> None:
-        self.done += count
-        quarters = min(4, 4 * self.done // self.total) if self.total else 0
-        if quarters > self.quarters:
-            self.quarters = quarters
-            print(f"{self.file}: {quarters / 4:.0%} of {self.total / 1e6:.1f} MB", file=sys.stderr)
-
-    def reset(self) -> None:
-        self.done = 0
-
-    def close(self) -> None:
-        pass
+    return folder if len(files) > 1 else folder / files[0]

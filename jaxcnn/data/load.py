@@ -1,76 +1,147 @@
-"""Finding the reader for a name or a path."""
+"""From a name or a path to labelled images."""
 
+import logging
 import os
-from collections.abc import Iterator
-from contextlib import contextmanager
 from dataclasses import replace
 from pathlib import Path
+from typing import Protocol
 
 import numpy as np
 
-from jaxcnn.data import idx, npz
-from jaxcnn.data.dataset import Dataset, as_images
+from jaxcnn.data.dataset import Dataset, Split
 from jaxcnn.data.download import DOWNLOADS, fetch
+from jaxcnn.data.files import File, list_files, naming
+from jaxcnn.data.labels import listing, number_classes
+from jaxcnn.data.pen import Pen
+from jaxcnn.data.readers import idx, read_parts
+from jaxcnn.data.readers.part import Part
 from jaxcnn.errors import DataError
 
+log = logging.getLogger(__name__)
+
+Source = str | os.PathLike[str]
 BUILT_IN = ("mnist-mini", "digits5x5")
 NAMES = (*BUILT_IN, *DOWNLOADS)
+IMAGE_SIZE = 64
+_KINDS = (
+    "Give a folder or an archive with a folder of pictures for each class, a CSV, .npz or .mat "
+    f"file, IDX or CIFAR-10 files, or one of {', '.join(NAMES)}."
+)
 
 
-def load_data(source: str | os.PathLike[str] = "mnist-mini") -> Dataset:
-    """A data set by one of the NAMES, or from a folder of IDX files or an `.npz` file.
+class Taker(Protocol):
+    """What images are prepared for: a run."""
+
+    @property
+    def input_shape(self) -> tuple[int, ...]: ...
+    @property
+    def pen(self) -> Pen | None: ...
+    @property
+    def white(self) -> int | None: ...
+
+
+def load_data(
+    source: Source = "mnist-mini",
+    *,
+    image_size: int | None = None,
+    handwriting: bool | None = None,
+    like: Taker | None = None,
+) -> Dataset:
+    """A data set by one of the NAMES, or from a folder, an archive or a file.
+
+    Picture files are scaled down to about `image_size` pixels a side, 64 by default; or with
+    `handwriting` redrawn as MNIST's digits are; or prepared as the run `like` prepares them.
 
     >>> data = load_data("mnist-mini")
     >>> data.train.images.shape, len(data.test), data.classes[:3]
     ((8000, 28, 28, 1), 2000, ('0', '1', '2'))
     """
-    if not isinstance(source, str) or source not in NAMES:
-        path = Path(source).expanduser()
-        return replace(_read(path), source=str(path.resolve()))
-    if source in BUILT_IN:
-        return replace(_read(Path(__file__).parent / "builtin" / f"{source}.npz"), source=source)
-    data, classes = _read(fetch(source)), DOWNLOADS[source].classes
-    return Dataset(
-        replace(data.train, classes=classes), replace(data.test, classes=classes), source
-    )
-
-
-def load_inputs(path: Path, shape: tuple[int, ...]) -> tuple[list[str], np.ndarray]:
-    """The names and images in a picture file, an IDX file or an `.npz` file's x_test.
-
-    A picture is brought to `shape`; arrays must have it already.
-    """
-    with _naming(path):
-        if path.suffix.lower() == ".npz":
-            images = as_images(*npz.read_arrays(path, "x_test"))
-        elif idx.NAME.fullmatch(path.name):
-            images = as_images(idx.read_idx(path))
+    if image_size is not None and image_size < 1:
+        raise DataError(f"image_size must be 1 or more, not {image_size}.")
+    path = locate(source)
+    with naming(path):
+        parts = _labelled_parts(path)
+        if "train" not in parts and len(parts) > 1:
+            raise DataError(f"It has only {listing(list(parts))} images; name the others train.")
+        if like is not None:
+            parts = _decoded(parts, (like.input_shape, None if handwriting is False else like.pen))
         else:
-            from jaxcnn.data.pictures import read_picture
-
-            return [str(path)], read_picture(path, shape)[None]
-        if images.shape[1:] != shape:
-            raise DataError(f"Its images have shape {images.shape[1:]}, but the run takes {shape}.")
-    return [f"{path}[{index}]" for index in range(len(images))], images
-
-
-def _read(path: Path) -> Dataset:
-    with _naming(path):
-        if path.is_dir():
-            return idx.read_idx_folder(path)
-        if path.suffix.lower() == ".npz" and path.exists():
-            return npz.read_npz(path)
-        raise DataError(
-            f"{'This kind of file is not read' if path.exists() else 'There is no such data'}. "
-            f"Give a folder of IDX files, an .npz file or one of {', '.join(NAMES)}."
+            parts = _decoded(
+                parts, ((28, 28, 1), Pen()) if handwriting else image_size or IMAGE_SIZE
+            )
+        splits = {role: _as_split(part, source) for role, part in parts.items()}
+        train = splits.pop("train" if "train" in splits else next(iter(splits)))
+        if list(splits) == ["val"]:
+            log.info("There is no test split, so the validation images serve as one.")
+            splits = {"test": splits["val"]}
+        data = (
+            Dataset(train, splits["test"], val=splits.get("val"))
+            if splits
+            else Dataset.from_split(train)
         )
+    options = {"image_size": image_size, "handwriting": handwriting}
+    return replace(data, source=str(source if source in NAMES else path.resolve()), options=options)
 
 
-@contextmanager
-def _naming(path: Path) -> Iterator[None]:
-    try:
-        yield
-    except DataError as error:
-        raise DataError(f"{path}: {error}") from None
-    except OSError as error:
-        raise DataError(f"{error.filename or path}: {error.strerror or error}.") from None
+def load_test(source: Source, run: Taker) -> tuple[Split, bool]:
+    """The test images, prepared for the run, or else all of them; and whether it is the latter."""
+    path = locate(source)
+    with naming(path):
+        parts = _labelled_parts(path)
+        role = next(role for role in ("test", "val", "train") if role in parts)
+        (part,) = _decoded({role: parts[role]}, (run.input_shape, run.pen)).values()
+        return _as_split(part, source), len(parts) == 1
+
+
+def locate(source: Source) -> Path:
+    if source in BUILT_IN:
+        return Path(__file__).parent / "builtin" / f"{source}.npz"
+    if isinstance(source, str) and source in DOWNLOADS:
+        return fetch(source)
+    if not str(source) or not os.path.lexists(path := Path(source).expanduser()):
+        raise DataError(f"{source}: There is no such data. {_KINDS}")
+    return path
+
+
+def _labelled_parts(path: Path) -> dict[str, Part]:
+    if path.is_file() and (name := idx.set_of(path.name)) is not None:
+        beside = sorted(path.parent.iterdir())
+        files = [File.at(other) for other in beside if idx.set_of(other.name) == name]
+    else:
+        files = list_files(path)
+    found = read_parts(files)
+    parts: dict[str, Part] = {}
+    for part in found:
+        if part.labels is None:
+            if len(found) == 1:
+                raise DataError(
+                    f"{part.origin}: It has no labels; `jaxcnn predict` reads such files."
+                )
+            log.warning(f"Left out, as they have no labels: images in {part.origin}.")
+        elif (other := parts.setdefault(part.role or "train", part)) is not part:
+            raise DataError(f"Both {other.origin} and {part.origin} could be meant. Give one.")
+    if not parts:
+        problem = f"It has no labelled images among {listing([f.name for f in files], 3)}"
+        raise DataError(f"{problem if files else 'It is empty'}. {_KINDS}")
+    return parts
+
+
+def _decoded(parts: dict[str, Part], form: tuple | int) -> dict[str, Part]:
+    """With pixels in place of picture files. They are read together, so as to get one shape."""
+    listed = {role: part for role, part in parts.items() if isinstance(part.images, list)}
+    if not listed:
+        return parts
+    from jaxcnn.data.decoding import Form, read_cached
+
+    files = [file for part in listed.values() for file in part.images]
+    pixels = read_cached(files, form if isinstance(form, int) else Form(*form))
+    pieces = np.split(pixels, np.cumsum([len(part.images) for part in listed.values()]))
+    return parts | {role: listed[role]._replace(images=own) for role, own in zip(listed, pieces)}
+
+
+def _as_split(part: Part, source: Source) -> Split:
+    with naming(Path(part.origin)):
+        labels, classes = number_classes(part.labels)
+        if isinstance(source, str) and source in DOWNLOADS and DOWNLOADS[source].classes:
+            classes = tuple(DOWNLOADS[source].classes[int(name)] for name in classes)
+        return Split(np.asarray(part.images), labels, classes, part.white)

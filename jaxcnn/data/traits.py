@@ -16,7 +16,4 @@ class Traits:
 
     @staticmethod
     def of(data: Dataset) -> "Traits":
-        sample = data.train.images[:: max(1, len(data.train) // 1000)]
-        # Pen strokes leave most of a black page empty: 81% in MNIST, against 50% in Fashion-MNIST.
-        handwriting = data.shape[-1] == 1 and (sample == 0).mean() > 0.65
-        return Traits(len(data.train), data.shape, len(data.classes), bool(handwriting))
+        return Traits(len(data.train), data.shape, len(data.classes), data.pen() is not None)

@@ -10,6 +10,7 @@ from jaxcnn.layers.pooling import (
     GlobalMeanPool,
     MaxPool,
     MeanPool,
+    Resize,
     Subsample,
     SumPool,
 )
@@ -30,6 +31,7 @@ __all__ = [
     "Parallel",
     "Relu",
     "Residual",
+    "Resize",
     "Sequential",
     "Sigmoid",
     "Standardize",

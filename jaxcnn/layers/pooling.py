@@ -1,8 +1,9 @@
-"""Layers that shrink the image."""
+"""Layers that change the size of the image."""
 
 from dataclasses import dataclass
 from math import prod
 
+import jax
 import jax.numpy as jnp
 from jax import Array
 
@@ -122,6 +123,23 @@ class Crop(Layer):
         return x[:, top : top + rows.size, left : left + columns.size], state
 
 
+@dataclass(frozen=True)
+class Resize(Layer):
+    """The whole image stretched to `size`, by cubic interpolation."""
+
+    size: Size
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        self._require_size("size")
+
+    def apply(
+        self, params: Arrays, state: Arrays, x: Array, *, train: bool, key: Array | None
+    ) -> tuple[Array, Arrays]:
+        place_window(x.shape, size=1, stride=1, padding="valid")
+        return jax.image.resize(x, (x.shape[0], *pair(self.size), x.shape[3]), "cubic"), state
+
+
 def _pixels(x: Array) -> Array:
     rows, columns = place_window(x.shape, size=1, stride=1, padding="valid")
-    return x.reshape(len(x), rows.count * columns.count, x.shape[-1])
+    return x.reshape(x.shape[0], rows.count * columns.count, x.shape[-1])

@@ -1,5 +1,6 @@
 """`init` and `apply`: the pure functions that everything else is built on."""
 
+from collections.abc import Callable
 from functools import partial
 from typing import Any
 
@@ -55,22 +56,31 @@ def apply(
 
 
 def run_graph(
-    graph: Graph, params: Tree, state: Tree, x: Array, train: bool = False, key: Array | None = None
+    graph: Graph,
+    params: Tree,
+    state: Tree,
+    x: Array,
+    train: bool = False,
+    key: Array | None = None,
+    tap: Callable[[str, Array], Array] = lambda name, y: y,
 ) -> tuple[Array, Tree]:
-    """The forward pass: give each node's layer its own arrays and random stream."""
+    """The forward pass: give each node's layer its own arrays and random stream.
+
+    Each output passes through `tap`, along with its node's name.
+    """
     new_state = dict(state)
 
     def visit(node: Node, x: Array, outputs: list[Array]) -> Array:
         if isinstance(node.layer, Container):
-            return node.layer.join(outputs)
+            return tap(node.name, node.layer.join(outputs))
         y, new_state[node.name] = node.layer.apply(
             params.get(node.name, {}),
             state.get(node.name, {}),
             x,
-            train=train,
+            train=train and not node.frozen,
             key=None if key is None else node_key(key, node),
         )
-        return y
+        return tap(node.name, y)
 
     return walk(graph, x, visit), _without_empty(new_state)
 

@@ -25,9 +25,17 @@ class Node:
     name: str
     layer: Layer
     branches: tuple["Graph", ...] = ()
+    frozen: bool = False  # Training changes none of its arrays, and it acts as in prediction.
 
 
 Graph = tuple[Node, ...]
+
+
+@dataclass(frozen=True)
+class Section(Layer):
+    """Nodes that are named already, to be used as a model."""
+
+    nodes: Graph
 
 
 def to_graph(model: Layer) -> Graph:
@@ -39,6 +47,8 @@ def to_graph(model: Layer) -> Graph:
     """
     if not isinstance(model, Layer):
         raise ModelError(f"A model is a layer, such as Sequential(Dense(10)), not {model!r}.")
+    if isinstance(model, Section):
+        return model.nodes
     counts: Counter[str] = Counter()
 
     def nodes(layers: tuple[Layer, ...]) -> Iterator[Node]:

@@ -114,11 +114,11 @@ def fuse(graph: Graph) -> Graph:
                 place -= 1
             plan.insert(place, Node(node.name, Step(partial(_pool, layer))))
         elif type(layer) is layers.BatchNorm:
-            plan.append(Node(node.name, TunedBatchNorm(layer)))
+            plan.append(replace(node, layer=TunedBatchNorm(layer)))
         elif node.branches or type(layer) in _ANY_LAYOUT:
             plan.append(replace(node, branches=tuple(map(fuse, node.branches))))
         else:
-            plan.append(Node(node.name, OnImages(layer)))
+            plan.append(replace(node, layer=OnImages(layer)))
     return tuple(plan)
 
 

@@ -2,6 +2,7 @@
 
 from dataclasses import dataclass, field, replace
 from functools import partial
+from typing import Any
 
 import jax
 from jax import Array, lax
@@ -25,9 +26,9 @@ class Prepared:
     graph: Graph = field(metadata={"static": True})
     tuned: bool = field(metadata={"static": True})
 
-    def __call__(self, images: Array) -> Array:
+    def __call__(self, images: Array, **options: Any) -> Array:
         if not self.tuned:
-            return run_graph(self.graph, self.params, self.state, images)[0]
+            return run_graph(self.graph, self.params, self.state, images, **options)[0]
         return to_images(run_graph(fuse(self.graph), self.params, self.state, to_planes(images))[0])
 
 

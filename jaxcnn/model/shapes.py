@@ -1,5 +1,6 @@
 """What each layer of a model takes, gives and costs, found without compiling anything."""
 
+import textwrap
 from dataclasses import dataclass
 from functools import lru_cache, partial
 from math import prod
@@ -41,6 +42,14 @@ class LayerSummary:
     def multiply_adds(self) -> int:
         """Those of convolutions and dense layers, in a forward pass."""
         return self._weights() * prod(self.output_shape[:-1])
+
+    @property
+    def brief(self) -> str:
+        """The layer in a few words. A container comes after its branches, where they are joined."""
+        if self.node.branches:
+            ends = (branch[-1].name if branch else "its input" for branch in self.node.branches)
+            return f"{type(self.node.layer).__name__} of {' and '.join(ends)}"
+        return textwrap.shorten(repr(self.node.layer), 50, placeholder=" ...)")
 
     def _weights(self) -> int:
         layer, channels = self.node.layer, self.input_shape[-1]

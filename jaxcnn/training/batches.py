@@ -6,8 +6,13 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from jaxcnn.data.dataset import Split
+from jaxcnn.data.storage import release
+from jaxcnn.training.placement import Placement
 from jaxcnn.training.step import Batch
+
+# Images beyond STREAMED bytes may be on a disk, which is slow to read at random. They are cut
+# into blocks, the blocks are shuffled, and then the images within each window of blocks.
+STREAMED, WINDOW, BLOCK = 256_000_000, 64_000_000, 64_000
 
 
 def count_steps(images: int, batch_size: int, epochs: float) -> int:
@@ -19,51 +24,62 @@ def count_steps(images: int, batch_size: int, epochs: float) -> int:
     return max(1, round(epochs * -(-images // batch_size)))
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, eq=False)
 class Batches:
     """Each epoch shows every image once, in an order that depends on the seed and the epoch."""
 
-    split: Split
+    images: np.ndarray
+    labels: np.ndarray
     size: int
     seed: int
     shuffle: bool
 
     @property
     def per_epoch(self) -> int:
-        return count_steps(len(self.split), self.size, epochs=1)
+        return count_steps(len(self.labels), self.size, epochs=1)
 
     def stacks(
-        self, steps: int, period: int, capacity: tuple[int, int]
+        self, first: int, steps: int, period: int, placement: Placement
     ) -> Iterator[tuple[int, int, Batch]]:
-        """(first step, steps, batches), with a break after every `period` steps.
+        """(first step, steps, batches) up to `steps`, with a break after every `period` steps.
 
-        Every stack has the `capacity` (batches, images), so that one compiled program takes all.
+        Every stack has the placement's capacity, so that one compiled program takes all.
         """
-        waiting = np.empty((0, self.size), np.int64)
-        orders = map(self._order, itertools.count())
-        first = 0
+        orders = map(self._order, itertools.count(first // self.per_epoch))
+        waiting, read = next(orders)[first % self.per_epoch :], 0
         while first < steps:
-            count = min(capacity[0], steps - first, period - first % period)
+            count = min(placement.batches_per_call, steps - first, period - first % period)
             if len(waiting) < count:
                 epochs = -(-(count - len(waiting)) // self.per_epoch)
                 waiting = np.concatenate([waiting, *itertools.islice(orders, epochs)])
-            yield first, count, self._stack(waiting[:count], capacity)
-            first, waiting = first + count, waiting[count:]
+            yield first, count, (stack := self._stack(waiting[:count], placement))
+            first, waiting, read = first + count, waiting[count:], read + stack.images.nbytes
+            if read > WINDOW / 2 and self.images.nbytes > STREAMED:
+                release(self.images)
+                read = 0
 
     def _order(self, epoch: int) -> np.ndarray:
         """A row of image numbers for each step; a filler is its number minus the count."""
-        count = len(self.split)
-        order = np.arange(count)
-        if self.shuffle:
-            np.random.default_rng([self.seed, epoch]).shuffle(order)
+        count, random = len(self.labels), np.random.default_rng([self.seed, epoch])
+        order, image_bytes = np.arange(count), self.images[0].nbytes
+        window = count
+        if self.shuffle and self.images.nbytes > STREAMED:
+            block, window = max(1, BLOCK // image_bytes), max(1, WINDOW // image_bytes)
+            starts = random.permutation(np.arange(0, count, block))
+            order = (starts[:, None] + np.arange(block)).ravel()
+            order = order[order < count]
+        for start in range(0, count if self.shuffle else 0, window):
+            random.shuffle(order[start : start + window])
         # Real images fill up the last batch, so that batch norm sees nothing strange.
         fillers = order[: -count % self.size] - count
         return np.concatenate([order, fillers]).reshape(-1, self.size)
 
-    def _stack(self, rows: np.ndarray, capacity: tuple[int, int]) -> Batch:
-        images = np.zeros((*capacity, *self.split.images.shape[1:]), np.uint8)
-        labels = np.full(capacity, -1, np.int32)
-        images[: len(rows), : self.size] = self.split.images[rows]
-        labels[: len(rows), : self.size] = np.where(rows < 0, -1, self.split.labels[rows])
+    def _stack(self, rows: np.ndarray, placement: Placement) -> Batch:
+        """Of each batch, a host reads only the images for its own devices."""
+        labels = np.full(placement.capacity, -1, np.int32)
+        labels[: len(rows), : self.size] = np.where(rows < 0, -1, self.labels[rows])
         sizes = (labels >= 0).sum(axis=1, dtype=np.float32)
+        labels, rows = labels[:, placement.own_images], rows[:, placement.own_images]
+        images = np.zeros((*labels.shape, *self.images.shape[1:]), self.images.dtype)
+        images[: len(rows), : rows.shape[1]] = self.images[rows]
         return Batch(images, labels, sizes, augmentation=np.ones_like(sizes))

@@ -1,66 +1,48 @@
-"""Every setting of a training run as plain values, and training from them."""
+"""Every setting of a training run as plain values."""
 
-from collections.abc import Callable
 from dataclasses import dataclass, field, fields, replace
+from math import inf
 from typing import Any
 
-from jaxcnn.data.dataset import Dataset
 from jaxcnn.errors import Error
 from jaxcnn.layers import Layer
-from jaxcnn.model.shapes import summarize
 from jaxcnn.training.augment import Augment
-from jaxcnn.training.batches import count_steps
-from jaxcnn.training.fit import FIT_RULES, Progress, Rules, check, fit
-from jaxcnn.training.optimizers import OPTIMIZERS, SCHEDULES, make_optimizer, make_schedule
-from jaxcnn.training.run import Run, flag_lines
+from jaxcnn.training.settings import POSITIVE, SHARE, Rule, Settings, one_of, setting
 
-_RULES: Rules = FIT_RULES | {
-    "optimizer": (OPTIMIZERS.__contains__, " or ".join(OPTIMIZERS)),
-    "learning_rate": (lambda value: 0 < value < float("inf"), "above 0"),
-    "momentum": (lambda value: 0 <= value < 1, "from 0 to below 1"),
-    "weight_decay": (lambda value: 0 <= value < float("inf"), "0 or more"),
-    "schedule": (SCHEDULES.__contains__, " or ".join(SCHEDULES)),
-    "warmup": (lambda value: 0 <= value <= 1, "from 0 to 1"),
-}
-
-
-def _setting(default: Any, description: str) -> Any:
-    return field(default=default, metadata={"help": description})
+# Each optimiser's usual learning rate.
+OPTIMIZERS = {"sgd": 0.01, "adam": 0.001, "muon": 0.02}
+_SCHEDULE = one_of("constant", "linear", "cosine")
+_DECAY: Rule = (lambda value: 0 <= value < inf, "0 or more")
+_WARMUP: Rule = (lambda value: 0 <= value <= 1, "from 0 to 1")
 
 
 @dataclass(frozen=True)
-class Config:
+class Config(Settings):
     """Each field is also a flag of `jaxcnn train`."""
 
     model: Layer = field(metadata={"help": 'The network, as in "Conv(8, 3), Relu(), Dense(10)".'})
-    epochs: float = _setting(1.0, "Passes over the training images; may be a fraction.")
-    batch_size: int = _setting(100, "Images in each step.")
-    seed: int = _setting(0, "Decides the first weights, the order of images and every draw.")
-    shuffle: bool = _setting(True, "Show the images in a new order each epoch.")
-    loss: str = _setting("cross_entropy", "cross_entropy or squared_error.")
-    label_smoothing: float = _setting(0.0, "Share of each target spread over all classes.")
-    optimizer: str = _setting("adam", "sgd, adam or muon.")
-    learning_rate: float = _setting(OPTIMIZERS["adam"], "The peak of the schedule.")
-    momentum: float = _setting(0.9, "Momentum, or Adam's first beta.")
-    weight_decay: float = _setting(0.0, "Each step shrinks weights by this times the rate.")
-    schedule: str = _setting("constant", "After the warm-up: constant, linear or cosine.")
-    warmup: float = _setting(0.0, "Share of the steps over which the rate rises.")
-    shift: int = _setting(0, "Shift training images by up to this many pixels.")
-    rotation: float = _setting(0.0, "Rotate them by up to this many degrees.")
-    scale: float = _setting(0.0, "Stretch or shrink them by up to this share.")
-    elastic: float = _setting(0.0, "Warp them smoothly by up to about this many pixels.")
-    flip: bool = _setting(False, "Mirror half of them.")
-    cutout: int = _setting(0, "Blank out a square of this side in each.")
-    average: float = _setting(0.0, "Keep a moving average of the weights with this decay.")
-    tta: bool = _setting(False, "Predict from several shifts and mirrors, if trained with them.")
-    dtype: str = _setting("float32", "What layers compute in: float32 or bfloat16.")
+    optimizer: str = setting("adam", "sgd, adam or muon.", one_of(*OPTIMIZERS))
+    learning_rate: float = setting(OPTIMIZERS["adam"], "The peak of the schedule.", POSITIVE)
+    momentum: float = setting(0.9, "Momentum, or Adam's first beta.", SHARE)
+    weight_decay: float = setting(0.0, "Each step shrinks weights by this times the rate.", _DECAY)
+    schedule: str = setting("constant", "After the warm-up: constant, linear or cosine.", _SCHEDULE)
+    warmup: float = setting(0.0, "Share of the steps over which the rate rises.", _WARMUP)
+    shift: int = setting(0, "Shift training images by up to this many pixels.")
+    rotation: float = setting(0.0, "Rotate them by up to this many degrees.")
+    scale: float = setting(0.0, "Stretch or shrink them by up to this share.")
+    elastic: float = setting(0.0, "Warp them smoothly by up to about this many pixels.")
+    flip: bool = setting(False, "Mirror half of them.")
+    cutout: int = setting(0, "Blank out a square of this side in each.")
+    init_from: str | None = setting(
+        None, "Start from this saved run, or folder of timm's ResNet-18."
+    )
 
     def __post_init__(self) -> None:
-        check(vars(self), _RULES)
+        super().__post_init__()
         self.augment()
 
     def augment(self) -> Augment:
-        return Augment(**{setting.name: getattr(self, setting.name) for setting in fields(Augment)})
+        return Augment(**{own.name: getattr(self, own.name) for own in fields(Augment)})
 
     def override(self, **settings: Any) -> "Config":
         """A copy with other settings. Another optimiser comes with its own usual rate."""
@@ -71,18 +53,3 @@ class Config:
             usual = {"learning_rate": OPTIMIZERS[optimizer], "momentum": 0.9, "weight_decay": 0.0}
             settings = usual | settings
         return replace(self, **settings)
-
-
-def train(config: Config, data: Dataset, callback: Callable[[Progress], Any] | None = None) -> Run:
-    """`fit` with the optimiser, schedule and augmentation that `config` names."""
-    steps = count_steps(len(data.train), config.batch_size, config.epochs)
-    rate = make_schedule(config.schedule, config.learning_rate, config.warmup, steps)
-    weighted = [row.node.name for row in summarize(config.model, data.shape) if row.multiply_adds]
-    optimizer = make_optimizer(
-        config.optimizer, rate, config.momentum, config.weight_decay, hidden=set(weighted[1:-1])
-    )
-    settings = {name: getattr(config, name) for name in (*FIT_RULES, "shuffle", "tta")}
-    run = fit(
-        config.model, data, optimizer, augment=config.augment(), callback=callback, **settings
-    )
-    return replace(run, flags=flag_lines(data.flags() | vars(config)))

@@ -1,6 +1,7 @@
 """A run's forward pass over any number of images, compiled once and with its weights prepared."""
 
 import operator
+from collections import deque
 from collections.abc import Callable
 from dataclasses import dataclass, field
 from functools import lru_cache, partial
@@ -13,6 +14,7 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array, lax
 
+from jaxcnn.data.storage import release
 from jaxcnn.model.core import check_fit
 from jaxcnn.model.prepared import prepare
 from jaxcnn.training.augment import View, view_of
@@ -78,32 +80,42 @@ def _make_pass(run: Run, placement: Placement) -> Pass:
     share = (placement.batch_size // len(placement.devices), *shape)
     network = prepare(run.model, run.params, run.state, share, placement.on_cpu)
     arrays, structure = jax.tree.flatten(placement.replicate(jax.device_get(network)))
-    of_stack = _compiled(structure, run.loss, run.views, placement)
+    compiled = _compiled(structure, run.loss, run.views, placement)
+
+    def filled(part: np.ndarray) -> np.ndarray:
+        if len(part) == per_call:
+            return part
+        return np.concatenate([part, np.zeros((per_call - len(part), *shape), np.uint8)])
+
+    def of_few(images: np.ndarray) -> np.ndarray:
+        return np.array(compiled(arrays, filled(images)))[: len(images)]
 
     def start(part: np.ndarray) -> Array:
-        count = np.int32(-(-len(part) // placement.batch_size))
-        if len(part) < per_call:
-            part = np.concatenate([part, np.zeros((per_call - len(part), *shape), np.uint8)])
-        stack = part.reshape(*placement.capacity, *shape)
-        return of_stack(arrays, placement.share(stack) if placement.is_shared else stack, count)
+        stack = placement.share(filled(part).reshape(*placement.capacity, *shape))
+        return compiled(arrays, stack, np.int32(-(-len(part) // placement.batch_size)))
 
-    def of_images(images: np.ndarray) -> np.ndarray:
-        results = [start(images[i : i + per_call]) for i in range(0, len(images) or 1, per_call)]
-        rows = np.concatenate([np.asarray(result) for result in results])
+    def of_many(images: np.ndarray) -> np.ndarray:
+        parts, running = [], deque[Array]()
+        for first in range(0, len(images), per_call):
+            running.append(start(images[first : first + per_call]))
+            if len(running) > 2:  # More would only hold their images in memory.
+                parts.append(np.asarray(running.popleft()))
+                release(images)
+        rows = np.concatenate([*parts, *running])
         return rows.reshape(-1, rows.shape[-1])[: len(images)]
 
-    return of_images
+    return lambda images: (of_few if len(images) <= share[0] else of_many)(images)
 
 
 @lru_cache(maxsize=32)
 def _compiled(structure: Any, loss: str, views: tuple[View, ...], placement: Placement) -> Callable:
-    """From a network's arrays and the first `count` of a stack of batches to their results."""
+    """From a network's arrays and a batch, or the first `count` of a stack, to their results."""
 
-    def of_stack(arrays: list[Array], stack: Array, count: Array) -> Array:
+    def results(arrays: list[Array], images: Array, count: Array | None = None) -> Array:
         of_batch = jax.jit(partial(probabilities, structure.unflatten(arrays), loss, views))
-        if len(stack) == 1:
-            return of_batch(stack[0])[None]
-        results = jnp.zeros((len(stack), *of_batch.eval_shape(stack[0]).shape), jnp.float32)
-        return lax.fori_loop(0, count, lambda i, r: r.at[i].set(of_batch(stack[i])), results)
+        if count is None:
+            return of_batch(images)
+        rows = jnp.zeros((len(images), *of_batch.eval_shape(images[0]).shape), jnp.float32)
+        return lax.fori_loop(0, count, lambda i, rows: rows.at[i].set(of_batch(images[i])), rows)
 
-    return placement.jit(of_stack)
+    return placement.jit(results)

@@ -1,40 +1,131 @@
-"""Using a trained run: probabilities for images, and accuracy on labelled ones."""
+"""Using a trained run, or several as an ensemble: probabilities, and scores on labelled images."""
 
-from dataclasses import dataclass
+import logging
+import os
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+from math import sqrt
+from pathlib import Path
+from typing import Any
 
 import numpy as np
-from numpy.typing import ArrayLike
 
-from jaxcnn.data.dataset import Split, as_images
-from jaxcnn.errors import DataError
+from jaxcnn.data.dataset import Split
+from jaxcnn.data.images import as_images
+from jaxcnn.data.inputs import read_images
+from jaxcnn.data.labels import listing
+from jaxcnn.data.load import Source, load_test
+from jaxcnn.errors import DataError, RunError
 from jaxcnn.training.forward import compute
 from jaxcnn.training.run import Run
+
+log = logging.getLogger(__name__)
 
 
 @dataclass(frozen=True)
 class Evaluation:
     accuracy: float  # from 0 to 1
     count: int
+    interval: tuple[float, float]  # Wilson's, for 95%
+    classes: tuple[str, ...] = field(repr=False)
+    confusion: np.ndarray = field(repr=False, compare=False)  # [true class, answer]
+
+    @staticmethod
+    def of(answers: np.ndarray, split: Split) -> "Evaluation":
+        confusion = np.zeros((len(split.classes),) * 2, int)
+        np.add.at(confusion, (split.labels, answers), 1)
+        right, count, z = int(confusion.trace()), len(split), 1.96
+        middle, reach = right + z * z / 2, z * sqrt(right * (1 - right / count) + z * z / 4)
+        low, high = (min(max((middle + way * reach) / (count + z * z), 0), 1) for way in (-1, 1))
+        return Evaluation(right / count, count, (low, high), split.classes, confusion)
+
+    @property
+    def precision(self) -> list[float | None]:
+        """For each class, how often that answer is right; None if it is never given."""
+        return _shares(self.confusion.diagonal(), self.confusion.sum(0))
+
+    @property
+    def recall(self) -> list[float | None]:
+        """For each class, how many of its images are recognised; None if there are none."""
+        return _shares(self.confusion.diagonal(), self.confusion.sum(1))
+
+    def mistakes(self, most: int) -> list[tuple[int, int, int]]:
+        """The commonest, as (images, true class, answer)."""
+        cells = [(self.confusion[a, b], a, b) for a, b in zip(*self.confusion.nonzero()) if a != b]
+        return sorted(cells, key=lambda cell: -cell[0])[:most]
 
 
-def predict(run: Run, images: ArrayLike) -> np.ndarray:
+def predict(run: Run | Sequence[Run], images: Any) -> np.ndarray:
     """The probability of each of `run.classes`, one row for each image.
 
-    `images` is N×H×W or NHWC, in 0..255 or as floats in 0..1. A single image is a batch of one.
+    `images` is N×H×W or NHWC, in 0..255 or as floats in 0..1; a single image is a batch of one.
+    It may also be a path or a list of paths, as for `read_images`. Several runs are averaged.
     """
-    images = np.asarray(images)
+    if not isinstance(run, Run):
+        first = leader(run)
+        images = read_images(first, *paths).images if (paths := _paths(images)) else images
+        each = (predict(own, images)[:, list(map(own.classes.index, first.classes))] for own in run)
+        return np.asarray(sum(each) / len(run))
+    if not isinstance(images, np.ndarray):
+        paths = _paths(images)
+        images = read_images(run, *paths).images if paths else np.asarray(images)
     if images.shape in (run.input_shape, run.input_shape[:2]):
         images = images[None]
-    images = as_images(images)
+    if images.dtype != np.uint8 or images.shape[1:] != run.input_shape:
+        images, _ = as_images(images, run.white)
     if images.shape[1:] != run.input_shape:
-        raise DataError(f"The run takes images of shape {run.input_shape}, not {images.shape[1:]}.")
+        raise DataError(
+            f"The run takes images of shape {run.input_shape}, not {images.shape[1:]}. "
+            "Only picture files are resized."
+        )
     return compute(run, images)
 
 
-def evaluate(run: Run, split: Split) -> Evaluation:
-    """How many of the labelled images the run gets right. Classes are matched by name."""
+def evaluate(run: Run | Sequence[Run], split: Split | Source) -> Evaluation:
+    """How the run does on labelled images, or on a source's test images. Classes match by name."""
+    first = leader(run)
+    if isinstance(split, str | os.PathLike):
+        split = test_images(first, split)
     if not isinstance(split, Split) or not len(split):
         raise DataError(f"evaluate takes some labelled images, such as data.test, not {split!r}.")
-    labels = split.relabelled(run.classes).labels
-    right = predict(run, split.images).argmax(axis=1) == labels
-    return Evaluation(float(right.mean()), len(split))
+    split = split.relabelled(first.classes)
+    return Evaluation.of(predict(run, split.images).argmax(axis=1), split)
+
+
+def leader(runs: Run | Sequence[Run]) -> Run:
+    """The run, or the first of several, which must agree in their classes and their inputs."""
+    if isinstance(runs, Run):
+        return runs
+    if not runs or not all(isinstance(run, Run) for run in runs):
+        raise RunError("Give a run, as from jc.fit or jc.load, or a list of them.")
+    for run in runs:
+        if odd := sorted({*run.classes} ^ {*runs[0].classes}):
+            raise RunError(f"These runs make no ensemble: not all know {listing(odd)}.")
+        if run.input_shape != runs[0].input_shape:
+            shapes = f"{runs[0].input_shape} and {run.input_shape}"
+            raise RunError(f"These runs make no ensemble: they take images of shapes {shapes}.")
+    return runs[0]
+
+
+def test_images(run: Run, source: Source) -> Split:
+    """Of data with no test split, all images; but never those that the run was trained on."""
+    split, is_everything = load_test(source, run)
+    if not is_everything:
+        return split
+    _, held_out = split.divided()
+    is_same = any(held_out.fingerprint() in line for line in run.flags)
+    if not is_same and run.flag("data") != str(Path(source).expanduser().resolve()):
+        return split
+    log.warning("The run was trained on this data, so only the part that was set aside is scored.")
+    if not is_same:
+        log.warning("If files were added or removed since, some of that may have been trained on.")
+    return held_out
+
+
+def _paths(value: Any) -> list[Source]:
+    items = value if isinstance(value, list | tuple) else [value]
+    return list(items) if all(isinstance(item, str | os.PathLike) for item in items) else []
+
+
+def _shares(parts: np.ndarray, wholes: np.ndarray) -> list[float | None]:
+    return [part / whole if whole else None for part, whole in zip(parts.tolist(), wholes.tolist())]

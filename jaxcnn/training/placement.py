@@ -6,7 +6,7 @@ images. The program is still written for the whole batch: the compiler inserts t
 devices, so batch norm, dropout and a user's own layer mean what they do on one device.
 """
 
-import os
+import timeit
 from collections.abc import Callable
 from dataclasses import dataclass
 from functools import cache, lru_cache
@@ -16,12 +16,19 @@ from typing import Any, NamedTuple
 import jax
 import numpy as np
 from jax.sharding import Mesh, NamedSharding, PartitionSpec
-from jaxlib import xla_client
 
 from jaxcnn import layers
 from jaxcnn.layers.base import Layer, Shape
 from jaxcnn.model.shapes import summarize
-from jaxcnn.ops.tuned import CORES
+from jaxcnn.ops.tuned import BATCH
+from jaxcnn.training.devices import (
+    all_devices,
+    calling_thread,
+    core_count,
+    cores,
+    is_own,
+    own_devices,
+)
 
 # Work is counted in the multiply-adds of a forward pass, and so many for each activation.
 WORK_PER_ACTIVATION = 20
@@ -29,7 +36,8 @@ WORK_PER_ACTIVATION = 20
 WORK_PER_EXCHANGE = 2_000_000
 WORK_PER_PARAMETER = 20
 # Each call touches fresh memory, so calls should be long; but progress and Ctrl-C wait for them.
-WORK_PER_CALL = 40_000_000_000  # for each core: a second or two
+WORK_PER_CALL = 16_000_000_000  # for each core: a second or so
+ACCELERATOR_CORES = 200  # about as fast as so many cores
 BYTES_PER_CALL = 4_000_000
 # The activations that a device works on at a time. On a CPU, more would fall out of the cache.
 CORE_ACTIVATIONS = 1_000_000
@@ -54,6 +62,7 @@ class Placement:
     batch_size: int  # with any fillers
     batches_per_call: int
     pieces: int = 1  # in which a training batch is taken
+    counted: int | None = None  # the batch without fillers, if layers would notice them
 
     @property
     def capacity(self) -> tuple[int, int]:
@@ -67,75 +76,99 @@ class Placement:
     def is_shared(self) -> bool:
         return len(self.devices) > 1
 
-    def jit(self, function: Callable) -> Callable:
+    @property
+    def own_images(self) -> slice:
+        """The part of each batch that is for this host's devices."""
+        share = self.batch_size // len(self.devices)
+        places = [place for place, device in enumerate(self.devices) if is_own(device)]
+        return slice(places[0] * share, (places[-1] + 1) * share)
+
+    def jit(self, function: Callable, whole_results: bool = False) -> Callable:
         if not self.is_shared:
             is_gpu = self.devices[0].platform == "gpu"
             return jax.jit(function, compiler_options=_CUDA_GRAPHS if is_gpu else None)
 
-        def on_cores(*arguments: Any) -> Any:
+        def on_devices(*arguments: Any) -> Any:
             with jax.sharding.use_abstract_mesh(_sharding(self.devices).mesh.abstract_mesh):
                 return function(*arguments)
 
-        no_core_is_idle = len(self.devices) == _core_count()
-        return jax.jit(on_cores, compiler_options=_PATIENCE | (_SERIAL if no_core_is_idle else {}))
+        options = _PATIENCE | (_SERIAL if len(self.devices) >= core_count() else {})
+        results: dict[str, Any] = (
+            {"out_shardings": _sharding(self.devices)} if whole_results else {}
+        )
+        return jax.jit(on_devices, compiler_options=options if self.on_cpu else None, **results)
 
     def replicate(self, tree: Any) -> Any:
         """A copy of the arrays on every device."""
-        return jax.device_put(tree, _sharding(self.devices))
+        return self._put(tree, _sharding(self.devices))
 
     def share(self, tree: Any) -> Any:
-        """Each device's part of every batch, from arrays of shape (batches, images, ...)."""
-        return jax.device_put(tree, _sharding(self.devices, None, CORES))
+        """Each device's part of every batch, from arrays of shape (batches, own images, ...)."""
+        return self._put(tree, _sharding(self.devices, None, BATCH))
+
+    def _put(self, tree: Any, sharding: NamedSharding) -> Any:
+        if sharding.is_fully_addressable:
+            return jax.device_put(tree, sharding)
+        return jax.make_array_from_process_local_data(sharding, jax.tree.map(np.asarray, tree))
 
 
 def for_training(model: Layer, shape: Shape, batch: int) -> Placement:
-    """On a CPU, use as many cores as make a step faster."""
-    device, image = default_device(), _cost(model, shape)
-    if device.platform != "cpu":
-        return Placement((device,), batch, _batches_per_call(batch * prod(shape), 1))
+    """Use every device that JAX has. If that is one CPU, use as many cores as are faster."""
+    devices, image = all_devices(), _cost(model, shape)
     # On n cores a step takes work / n + exchange · n, which is least at n = √(work / exchange).
     exchange = WORK_PER_EXCHANGE + WORK_PER_PARAMETER * image.parameters
-    most = max(1, min(_core_count(), batch, round(sqrt(batch * image.work / exchange))))
-    # Filler images can even out the shares, unless a layer would notice them.
-    share = -(-batch // (most if image.separable else _largest_divisor(batch, most)))
-    cores = -(-batch // share)
+    on_cpu = devices[0].platform == "cpu"
+    if on_cpu and len(devices) == 1:
+        most = max(1, min(core_count(), batch, round(sqrt(batch * image.work / exchange))))
+        devices = cores(-(-batch // -(-batch // most)))
+    # Filler images even out the shares.
+    share = -(-batch // len(devices))
+    counted = None if image.separable or batch % len(devices) == 0 else batch
     piece = _largest_divisor(share, CORE_ACTIVATIONS // image.activations)
     # Each piece costs an exchange of its own.
-    pieces = share // piece if image.separable and piece * image.work > 2 * cores * exchange else 1
-    per_call = _batches_per_call(batch * prod(shape), share * image.work)
-    return Placement(_cores(cores), cores * share, per_call, pieces)
+    pays = on_cpu and image.separable and piece * image.work > 2 * len(devices) * exchange
+    work = share * image.work // (1 if on_cpu else ACCELERATOR_CORES)
+    per_call = _batches_per_call(batch * prod(shape), work)
+    return Placement(
+        devices, len(devices) * share, per_call, share // piece if pays else 1, counted
+    )
 
 
 def for_prediction(model: Layer, shape: Shape, count: int) -> Placement:
     """A few images make one batch, whose size is a power of two so that few sizes compile."""
-    device, image = default_device(), _cost(model, shape)
-    on_cpu = device.platform == "cpu"
+    devices, image = own_devices(), _cost(model, shape)
+    on_cpu = devices[0].platform == "cpu"
     room = CORE_ACTIVATIONS // 2 if on_cpu else ACCELERATOR_ACTIVATIONS
-    share = max(1, min(room // image.activations, 4096))
+    # Large weights do not stay in the cache either, so each reading must serve several images.
+    share = max(1, min(max(room, image.parameters) // image.activations, 4096))
     if count <= share:
         size = min(share, 1 << (count - 1).bit_length())
-        return Placement((_calling_thread() if on_cpu else device,), size, 1)
+        return Placement((calling_thread(),) if on_cpu else devices[:1], size, 1)
     if not on_cpu:
-        return Placement((device,), share, 1)
-    batch = share * _core_count()
+        return Placement(devices, share * len(devices), 1)
+    batch = share * core_count()
     per_call = _batches_per_call(batch * prod(shape), share * image.work)
-    return Placement(_cores(_core_count()), batch, min(per_call, 24))
+    return Placement(cores(core_count()), batch, min(per_call, 24))
+
+
+def most_members(model: Layer, shape: Shape, batch: int) -> int:
+    """How many runs to train side by side. One alone keeps a CPU busy."""
+    if all_devices()[0].platform == "cpu":
+        return 1
+    return max(1, min(ACCELERATOR_ACTIVATIONS // (batch * _cost(model, shape).activations), 64))
+
+
+def estimate_seconds(model: Layer, shape: Shape, images: float) -> float:
+    """Roughly how long this CPU takes over a forward pass of so many images."""
+    matrix = np.ones((384, 384), np.float32)
+    rate = 384**3 / min(timeit.repeat(lambda: matrix @ matrix, number=1, repeat=5))
+    return images * _cost(model, shape).work / rate
 
 
 def _batches_per_call(batch_bytes: int, work_per_core: int) -> int:
     # At least 16, unless their images would take very much memory.
     fitting = min(max(BYTES_PER_CALL // batch_bytes, 16), 16 * BYTES_PER_CALL // batch_bytes)
     return max(1, min(fitting, WORK_PER_CALL // work_per_core, 4096))
-
-
-def default_device() -> Any:
-    chosen = jax.config.jax_default_device  # type: ignore[attr-defined]
-    return chosen if isinstance(chosen, jax.Device) else _first_device(chosen)
-
-
-def to_default_device(tree: Any) -> Any:
-    """Arrays that mix freely with the user's own."""
-    return jax.device_put(jax.device_get(tree))
 
 
 class _Cost(NamedTuple):
@@ -157,7 +190,7 @@ def _cost(model: Layer, shape: Shape) -> _Cost:
         sum(row.multiply_adds for row in rows) + WORK_PER_ACTIVATION * activations,
         activations,
         sum(row.parameters for row in rows),
-        all(type(row.node.layer) in separable for row in rows),
+        all(row.node.frozen or type(row.node.layer) in separable for row in rows),
     )
 
 
@@ -165,33 +198,6 @@ def _largest_divisor(number: int, limit: int) -> int:
     return max(d for d in range(1, max(1, min(number, limit)) + 1) if number % d == 0)
 
 
-def _core_count() -> int:
-    return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
-
-
-def _cores(count: int) -> tuple[Any, ...]:
-    return (default_device(),) if count == 1 else _all_cores(_core_count())[:count]
-
-
-@cache
-def _all_cores(count: int) -> tuple[Any, ...]:
-    # A client of our own: JAX's has one CPU device, unless an option was set before it started.
-    client: Any = xla_client.make_cpu_client(num_devices=count)
-    return tuple(client.devices())
-
-
-@cache
-def _calling_thread() -> Any:
-    """A CPU device that computes at once: waking another thread takes as long as a small image."""
-    client: Any = xla_client.make_cpu_client(asynchronous=False, num_devices=1)
-    return client.devices()[0]
-
-
-@cache
-def _first_device(platform: str | None) -> Any:
-    return jax.local_devices(backend=platform)[0]
-
-
 @cache
 def _sharding(devices: tuple[Any, ...], *axes: str | None) -> NamedSharding:
-    return NamedSharding(Mesh(np.array(devices), (CORES,)), PartitionSpec(*axes))
+    return NamedSharding(Mesh(np.array(devices), (BATCH,)), PartitionSpec(*axes))

@@ -9,9 +9,11 @@ import jax.numpy as jnp
 import optax
 from jax import Array, lax
 
-from jaxcnn.layers import Layer
+from jaxcnn.layers.base import Layer, Shape
 from jaxcnn.model.core import Tree, apply, prune
+from jaxcnn.model.graph import all_nodes, to_graph
 from jaxcnn.ops import losses
+from jaxcnn.ops.tuned import shared_out
 from jaxcnn.training.augment import Augment
 
 
@@ -20,6 +22,7 @@ class Program:
     """All that is compiled into the step. Equal programs are compiled once."""
 
     model: Layer
+    shape: Shape  # of one input
     optimizer: optax.GradientTransformationExtraArgs
     loss: str
     label_smoothing: float
@@ -28,6 +31,7 @@ class Program:
     dtype: str
     tuned: bool
     pieces: int
+    counted: int | None  # the images of a batch to keep, if layers would notice the fillers
 
 
 class Carry(NamedTuple):
@@ -37,6 +41,7 @@ class Carry(NamedTuple):
     state: Tree
     optimizer_state: Any
     average: Tree | None
+    knobs: dict[str, Any]  # constants for the optimiser
 
 
 class Batch(NamedTuple):
@@ -53,14 +58,19 @@ def train_step(
 ) -> tuple[Carry, Array]:
     """Learn from a batch. Also returns its mean loss and its share of right answers."""
     augment_key, model_key = jax.random.split(jax.random.fold_in(key, step))
-    images = program.augment(
-        batch.images.astype(jnp.float32) / 255, augment_key, batch.augmentation
+    images, labels = batch.images, batch.labels
+    if program.counted:
+        images, labels = (shared_out(array[: program.counted], 0) for array in (images, labels))
+    if images.dtype == jnp.uint8:  # Otherwise they are what frozen layers have made of them.
+        images = program.augment(images.astype(jnp.float32) / 255, augment_key, batch.augmentation)
+    examples, moving = (
+        (images.astype(program.dtype), labels),
+        trainable(program.model, carry.params),
     )
-    examples = images.astype(program.dtype), batch.labels
 
-    def loss_of(params: Tree, images: Array, labels: Array) -> tuple[Array, Any]:
+    def loss_of(moving: Tree, images: Array, labels: Array) -> tuple[Array, Any]:
         outputs, state = apply(
-            program.model, params, carry.state, images, train=True, key=model_key,
+            program.model, carry.params | moving, carry.state, images, train=True, key=model_key,
             tuned=program.tuned,
         )  # fmt: skip
         outputs = lax.collapse(outputs, 1).astype(jnp.float32)
@@ -69,7 +79,7 @@ def train_step(
         right = jnp.sum(outputs.argmax(1) == labels, dtype=jnp.float32)
         return loss / batch.size, (right / batch.size, state)
 
-    gradient_of = partial(jax.value_and_grad(loss_of, has_aux=True), carry.params)
+    gradient_of = partial(jax.value_and_grad(loss_of, has_aux=True), moving)
     if program.pieces == 1:
         (loss, (accuracy, state)), gradient = gradient_of(*examples)
     else:
@@ -79,19 +89,22 @@ def train_step(
     updates, optimizer_state = program.optimizer.update(
         gradient,
         carry.optimizer_state,
-        carry.params,
+        moving,
+        **carry.knobs,
         # For optimisers that watch the loss or search along a line; others ignore these.
         value=loss,
         grad=gradient,
-        value_fn=lambda params: loss_of(params, *examples)[0],
+        value_fn=lambda moving: loss_of(moving, *examples)[0],
     )
-    params = prune(program.model, optax.apply_updates(carry.params, updates), state)
+    params = prune(program.model, carry.params | optax.apply_updates(moving, updates), state)
     average = carry.average
     if average is not None:
         # Early on, the average looks back over a tenth of the steps so far at most.
         share = jnp.maximum(1 - program.average, 10 / (step.astype(jnp.float32) + 10))
-        average = optax.incremental_update(params, average, share)
-    return Carry(params, state, optimizer_state, average), jnp.float32([loss, accuracy])
+        average = jax.tree.map(lambda old, new: old + share * (new - old), average, params)
+    return Carry(params, state, optimizer_state, average, carry.knobs), jnp.float32(
+        [loss, accuracy]
+    )
 
 
 def train_steps(
@@ -108,6 +121,11 @@ def train_steps(
         return carry, scores.at[index].set(score)
 
     return lax.fori_loop(0, count, body, (carry, jnp.zeros((len(batches.labels), 2), jnp.float32)))
+
+
+def trainable(model: Layer, params: Tree) -> Tree:
+    frozen = {node.name for node in all_nodes(to_graph(model)) if node.frozen}
+    return {name: arrays for name, arrays in params.items() if name not in frozen}
 
 
 def _sum_over_pieces(function: Any, arrays: tuple[Array, ...], pieces: int) -> Any:

@@ -1,126 +1,207 @@
-"""A training program, placed on its devices and compiled once however often it is asked for."""
+"""A training run in the making: set up once, then advanced from one snapshot to the next."""
 
-from collections.abc import Callable
+import time
+from collections.abc import Callable, Iterator
+from dataclasses import replace
 from functools import lru_cache, partial
-from math import prod
-from typing import Any
+from math import ceil, prod
+from typing import Any, NamedTuple
+from weakref import WeakSet
 
 import jax
 import numpy as np
-import optax
 from jax import Array
 
-from jaxcnn.data.dataset import Split
+from jaxcnn.data.dataset import Dataset
+from jaxcnn.errors import DivergenceError
 from jaxcnn.layers import BatchNorm, Layer
-from jaxcnn.layers.base import Shape
-from jaxcnn.layers.normalization import InputLayer
-from jaxcnn.model.core import Tree, check_fit, init
+from jaxcnn.model.core import Tree
 from jaxcnn.model.graph import all_nodes, to_graph
+from jaxcnn.model.sections import cut_after_fixed, with_frozen
 from jaxcnn.model.shapes import summarize
-from jaxcnn.training.batches import Batches
-from jaxcnn.training.placement import Placement
+from jaxcnn.training.augment import Augment
+from jaxcnn.training.batches import Batches, count_steps
+from jaxcnn.training.devices import to_default_device
+from jaxcnn.training.forward import compute
+from jaxcnn.training.history import History
+from jaxcnn.training.optimizers import canonical
+from jaxcnn.training.placement import Placement, for_training
+from jaxcnn.training.run import Run
+from jaxcnn.training.settings import Settings
+from jaxcnn.training.start import check_outputs, first_carry, first_weights
 from jaxcnn.training.step import Batch, Carry, Program, train_steps
 
-_optimizers: dict[tuple, optax.GradientTransformationExtraArgs] = {}
+_MOST_FEATURES = 250_000_000  # numbers
+_warm: WeakSet[Callable] = WeakSet()
+
+
+class Snapshot(NamedTuple):
+    """All that has changed since the start. Draws need no state: they follow from the step."""
+
+    step: int
+    seconds: float
+    carry: Carry
+    history: History
+    best: tuple[Tree, Tree] | None  # the weights of the best epoch, if there is validation
+    best_accuracy: float
+    waited: int  # epochs since
 
 
 class Trainer:
-    """Moves carries and stacks of batches to the devices, and takes the steps there."""
+    """`weights` are first parameters and state for some or all layers.
 
-    def __init__(self, program: Program, placement: Placement, batches: Batches) -> None:
-        self.program, self.placement, self.batches = program, placement, batches
-        self._seed = np.uint32(batches.seed)
-        self._steps = _compiled_steps(program, placement)
+    `knobs` go to the optimiser at each step, so that other values need no compiling.
+    """
 
-    def start(self, params: Tree | None) -> Carry:
-        """The carry before the first step. This also compiles, so that no clock counts that."""
-        model, split = self.program.model, self.batches.split
-        shape = split.images.shape[1:]
-        carry = _first_carry(self.program, shape, self._seed, params)
-        check_fit(model, carry.params, carry.state, shape)
-        carry = carry._replace(state=carry.state | _input_statistics(model, split))
-        carry = self.placement.replicate(jax.device_get(carry))
-        _, _, stack = next(self.batches.stacks(1, 1, self.placement.capacity))
-        return jax.block_until_ready(self.advance(carry, 0, 0, stack)[0])
+    def __init__(
+        self, model: Layer, data: Dataset, optimizer: Any, settings: Settings, augment: Augment,
+        weights: tuple[Tree, Tree], flags: tuple[str, ...], tuned: bool | None = None,
+        knobs: dict[str, float] | None = None,
+    ) -> None:  # fmt: skip
+        moving = with_frozen(model, settings.freeze)
+        check_outputs(moving, data)
+        self.settings, self.knobs, self.seed = settings, knobs or {}, np.uint32(settings.seed)
+        self.data = data = data.with_val() if settings.validates else data
+        views = (augment if settings.tta else Augment()).views()
+        self.first = Run(
+            model, *first_weights(model, data.train, self.seed, weights), data.classes, data.shape,
+            settings.loss, views, flags=flags, pen=data.pen(), white=data.train.white,
+        )  # fmt: skip
+        # Slicing checks the labels again, which may have been changed in place.
+        labels, started = data.train[:].labels, time.perf_counter()
+        moving, inputs = (
+            self._shortcut(moving) if augment == Augment() else (moving, data.train.images)
+        )
+        self._preparing = time.perf_counter() - started
+
+        shape, size = inputs.shape[1:], min(int(settings.batch_size), len(labels))
+        self.placement = placement = for_training(moving, shape, size)
+        self.batches = Batches(inputs, labels, size, settings.seed, settings.shuffle)
+        self.steps = count_steps(len(labels), size, settings.epochs)
+        self.program = Program(
+            moving, shape, optimizer if knobs else canonical(optimizer, moving, shape),
+            settings.loss, settings.label_smoothing, augment, settings.average, settings.dtype,
+            placement.on_cpu if tuned is None else tuned, placement.pieces, placement.counted,
+        )  # fmt: skip
+        self._steps = _compiled_steps(self.program, placement)
+
+    def start(self) -> Snapshot:
+        own = {node.name for node in all_nodes(to_graph(self.program.model))}
+        trees = self.first.params, self.first.state
+        params, state = ({name: tree[name] for name in tree.keys() & own} for tree in trees)
+        knobs = {name: np.float32(value) for name, value in self.knobs.items()}
+        carry = jax.device_get(first_carry(self.program, params, state, knobs))
+        best = (carry.params, carry.state) if self.settings.validates else None
+        return Snapshot(0, self._preparing, carry, History.empty(self.steps), best, -1.0, 0)
+
+    def place(self, carry: Carry) -> Carry:
+        """Put the carry on the devices. This also compiles, so that no clock counts that."""
+        carry = self.placement.replicate(carry)
+        if self._steps not in _warm:
+            jax.block_until_ready(self.advance(carry, 0, 0, next(self.stacks(0, True))[2]))
+            _warm.add(self._steps)
+        return carry
+
+    def stacks(self, first: int, by_epochs: bool) -> Iterator[tuple[int, int, Batch]]:
+        """The batches from step `first` on, with breaks at up to 100 ends of epochs if asked."""
+        epochs = 1 if self.settings.validates else ceil(self.settings.epochs / 100)
+        pauses = by_epochs or self.settings.validates
+        period = self.batches.per_epoch * epochs if pauses else self.steps
+        return self.batches.stacks(first, self.steps, period, self.placement)
 
     def advance(self, carry: Carry, first: int, count: int, stack: Batch) -> tuple[Carry, Array]:
         """Start `count` steps. Gives the next carry, and a loss and an accuracy for each step."""
-        images, labels = self.placement.share((stack.images, stack.labels))
-        stack = stack._replace(images=images, labels=labels)
-        return self._steps(carry, stack, np.int32(first), np.int32(count), self._seed)
+        return self._steps(carry, self.share(stack), np.int32(first), np.int32(count), self.seed)
 
-    def finish(self, carry: Carry, steps: int) -> tuple[Tree, Tree]:
-        """The final weights, with batch norm's statistics measured again for them.
+    def share(self, stack: Batch) -> Batch:
+        images, labels = self.placement.share((stack.images, stack.labels))
+        return stack._replace(images=images, labels=labels)
+
+    def after(self, before: Snapshot, carry: Carry, scores: np.ndarray) -> Snapshot:
+        """The snapshot after the steps that had these scores."""
+        if not (finite := np.isfinite(scores[:, 0])).all():
+            raise self._diverged(before.step + int(finite.argmin()) + 1)
+        step, history = before.step + len(scores), before.history.with_scores(before.step, scores)
+        now = before._replace(step=step, carry=carry, history=history)
+        if now.best is None or (step % self.batches.per_epoch and step < self.steps):
+            return now
+        weights, val = self._final_weights(now), self.data.val
+        assert val is not None
+        accuracy = float(
+            (compute(self.run_with(*weights), val.images).argmax(1) == val.labels).mean()
+        )
+        now = now._replace(history=history.with_validation(step, accuracy), waited=now.waited + 1)
+        is_best = accuracy > now.best_accuracy
+        return now._replace(best=weights, best_accuracy=accuracy, waited=0) if is_best else now
+
+    def is_over(self, now: Snapshot) -> bool:
+        return now.step >= self.steps or 0 < self.settings.patience <= now.waited
+
+    def finish(self, last: Snapshot) -> Run:
+        started = time.perf_counter()
+        run = self.run_with(*(last.best or self._final_weights(last)))
+        if not all(np.isfinite(np.asarray(leaf)).all() for leaf in jax.tree.leaves(run.params)):
+            raise self._diverged(last.step)
+        history = last.history.records(last.step, self.batches.per_epoch)
+        return replace(run, history=history, seconds=last.seconds + time.perf_counter() - started)
+
+    def run_with(self, params: Tree, state: Tree) -> Run:
+        params, state = to_default_device((self.first.params | params, self.first.state | state))
+        return replace(self.first, params=params, state=state)
+
+    def _shortcut(self, model: Layer) -> tuple[Layer, np.ndarray]:
+        """What is left to run at each step, and its inputs: frozen first layers are run once."""
+        (fixed, rest), images = cut_after_fixed(model), self.data.train.images
+        if not any(node.frozen for node in to_graph(fixed)):
+            return model, images
+        shape = summarize(fixed, images.shape[1:])[-1].output_shape
+        if len(images) * prod(shape) > _MOST_FEATURES:
+            return model, images
+        features = compute(
+            replace(self.first, model=fixed, loss="", views=Augment().views()), images
+        )
+        return rest, features.reshape(-1, *shape)
+
+    def _final_weights(self, now: Snapshot) -> tuple[Tree, Tree]:
+        """The weights to predict with, and batch norm's statistics measured again for them.
 
         A running average lags behind the weights, knows nothing of averaged weights, and has seen
         only augmented images. Each measurement is a training step whose update is dropped, so
         nothing more is compiled.
         """
+        carry = jax.device_get(now.carry)
         params = carry.params if carry.average is None else carry.average
-        nodes = all_nodes(to_graph(self.program.model))
         norms = {
-            node.name: carry.state[node.name] for node in nodes if isinstance(node.layer, BatchNorm)
+            node.name: carry.state[node.name]
+            for node in all_nodes(to_graph(self.program.model))
+            if isinstance(node.layer, BatchNorm) and not node.frozen
         }
         if not norms:
             return params, carry.state
         # With its count at zero, a layer's running average becomes the one batch's statistics.
-        zero = self.placement.replicate(np.float32(0))
-        unseen = {name: state | {"count": zero} for name, state in norms.items()}
-        carry = carry._replace(params=params, state=carry.state | unseen)
-        batches = Batches(self.batches.split, self.batches.size, self.batches.seed, shuffle=True)
+        unseen = {name: state | {"count": np.float32(0)} for name, state in norms.items()}
+        placed = self.place(carry._replace(params=params, state=carry.state | unseen))
         # About 512 images, or fewer where that would cost much beside the run itself.
-        affordable = max(steps, self.placement.batches_per_call, 16) // 16
-        count = min(batches.per_epoch, -(-512 // batches.size), affordable)
+        affordable = max(self.steps, 64) // 16
+        count = min(self.batches.per_epoch, -(-512 // self.batches.size), affordable)
         states = []
-        for step, _, stack in batches.stacks(count, 1, self.placement.capacity):
+        for step, _, stack in replace(self.batches, shuffle=True).stacks(
+            0, count, 1, self.placement
+        ):
             plain = stack._replace(augmentation=0 * stack.augmentation)
-            states.append(jax.device_get(self.advance(carry, step, 1, plain)[0].state))
+            states.append(jax.device_get(self.advance(placed, step, 1, plain)[0].state))
         means = jax.tree.map(lambda *values: np.mean(values, axis=0), *states)
         return params, carry.state | {
             name: means[name] | {"count": state["count"]} for name, state in norms.items()
         }
 
-
-@lru_cache(maxsize=32)
-def canonical(
-    optimizer: optax.GradientTransformation, model: Layer, shape: Shape
-) -> optax.GradientTransformationExtraArgs:
-    """The first optimiser seen that computes what this one does.
-
-    Each call of `optax.adam(1e-3)` makes new functions, for which jit would compile again.
-    """
-    optimizer = optax.with_extra_args_support(optimizer)
-    params = {row.node.name: row.params for row in summarize(model, shape) if row.params}
-
-    def probe(params: Tree, gradient: Tree, state: Any, value: Array) -> Any:
-        extras = {"value": value, "grad": gradient, "value_fn": optax.tree.sum}
-        return optimizer.init(params), optimizer.update(gradient, state, params, **extras)
-
-    state = jax.eval_shape(optimizer.init, params)
-    text = jax.jit(probe).lower(params, params, state, 0.0).as_text()
-    if "callback" in text:  # The text does not say what a Python callback does.
-        return optimizer
-    return _optimizers.setdefault((text, jax.tree.structure(state)), optimizer)
+    def _diverged(self, step: int) -> DivergenceError:
+        return DivergenceError(
+            f"The loss stopped being finite at step {step} of {self.steps}. Try a learning rate "
+            "ten times smaller, a warm-up, or BatchNorm() after the convolutions."
+        )
 
 
 @lru_cache(maxsize=32)
 def _compiled_steps(program: Program, placement: Placement) -> Callable[..., tuple[Carry, Array]]:
-    return placement.jit(partial(train_steps, program))
-
-
-@partial(jax.jit, static_argnames=("program", "shape"))
-def _first_carry(program: Program, shape: Shape, seed: Array, params: Tree | None) -> Carry:
-    drawn, state = init(program.model, jax.random.key(seed), shape)
-    params = drawn if params is None else params
-    return Carry(params, state, program.optimizer.init(params), params if program.average else None)
-
-
-def _input_statistics(model: Layer, split: Split) -> Tree:
-    """The state of a first layer that is measured on a sample of the training images."""
-    first = to_graph(model)[0]
-    if not isinstance(first.layer, InputLayer):
-        return {}
-    count = min(len(split), max(64, 1_000_000 // prod(split.images.shape[1:])))
-    sample = split.images[np.random.default_rng(0).choice(len(split), count, replace=False)]
-    state = first.layer.adapt(sample / np.float32(255))
-    return {first.name: {name: value.astype(np.float32) for name, value in state.items()}}
+    return placement.jit(partial(train_steps, program), whole_results=True)

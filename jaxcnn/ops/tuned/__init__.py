@@ -5,21 +5,23 @@ one long run of memory, so that slicing, padding and gathering pixels move whole
 small the image is or however few its channels.
 """
 
-from jaxcnn.ops.tuned.convolution import CORES, conv, prepare_kernel
+from jaxcnn.ops.tuned.convolution import conv, prepare_kernel
 from jaxcnn.ops.tuned.linear import materialize
 from jaxcnn.ops.tuned.normalization import batch_norm
 from jaxcnn.ops.tuned.pooling import max_pool, sum_pool
 from jaxcnn.ops.tuned.product import matmul
+from jaxcnn.ops.tuned.shares import BATCH, shared_out
 from jaxcnn.ops.tuned.windows import to_images, to_planes
 
 __all__ = [
-    "CORES",
+    "BATCH",
     "batch_norm",
     "conv",
     "materialize",
     "matmul",
     "max_pool",
     "prepare_kernel",
+    "shared_out",
     "sum_pool",
     "to_images",
     "to_planes",

@@ -11,8 +11,7 @@ from jax.sharding import PartitionSpec
 
 from jaxcnn.ops.geometry import Window
 from jaxcnn.ops.tuned import patches, winograd
-
-CORES = "jaxcnn_cores"  # the mesh axis along which the batch may be shared
+from jaxcnn.ops.tuned.shares import BATCH, device_count, shared_out
 
 # A weight costs as much as it would to multiply it by so many more patches.
 PREPARING, READING = 32, 8
@@ -38,13 +37,15 @@ def conv(x: Array, w: Array | Kernel, window: Window, bias: Array | None = None)
             w = prepare_kernel(w.astype(wide), window, x.shape[2], PREPARING)
         return w.lowering.conv(x.astype(wide), w.matrix, window, w.tile, bias).astype(x.dtype)
 
-    if CORES not in jax.sharding.get_abstract_mesh().auto_axes:
+    if (devices := device_count()) == 1:
         return convolve(x, w, bias)
     # The lowerings merge the batch with other axes, where the compiler cannot follow its shares.
-    planes, whole = PartitionSpec(None, None, CORES), PartitionSpec()
-    return jax.shard_map(
-        convolve, in_specs=(planes, whole, whole), out_specs=planes, check_vma=False
-    )(x, w, bias)
+    planes, whole, batch = PartitionSpec(None, None, BATCH), PartitionSpec(), x.shape[2]
+    even = jnp.pad(x, [(0, 0), (0, 0), (0, -batch % devices), (0, 0)])
+    y = jax.shard_map(convolve, in_specs=(planes, whole, whole), out_specs=planes, check_vma=False)(
+        even, w, bias
+    )
+    return shared_out(y[:, :, :batch], 2) if batch % devices else y
 
 
 def prepare_kernel(w: Array, window: Window, batch: int, weight_cost: int = READING) -> Kernel:

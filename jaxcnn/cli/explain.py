@@ -1,0 +1,53 @@
+"""Draw one image's way through a network, and the gradient's way back.
+
+Usage: jaxcnn explain RUN [IMAGE] [--label=CLASS] [--output=DIR]
+
+With no IMAGE, it takes a test image of the run's data.
+"""
+
+from pathlib import Path
+
+from absl import flags
+
+import jaxcnn as jc
+from jaxcnn.cli import opening
+from jaxcnn.errors import DataError
+from jaxcnn.runs.container import naming
+from jaxcnn.training.inference import test_images
+
+
+def define(values: flags.FlagValues) -> None:
+    label = "The class to take as right. Default: a test image's own, or else the answer."
+    flags.DEFINE_string(
+        "output", None, "The folder for the pictures. Default: RUN/explain.", values
+    )
+    flags.DEFINE_string("label", None, label, values)
+    opening.define(values)
+
+
+def run(values: flags.FlagValues, folder: str, image: str | None = None) -> None:
+    from jaxcnn.insight.figures import of_explanation
+
+    trained = opening.open_run(folder, values.handwriting)
+    if image is None:
+        split = test_images(trained, opening.trained_on(trained, "name a picture"))
+        explanation = jc.explain(
+            trained, split.images[0], values.label or split.classes[split.labels[0]]
+        )
+    else:
+        explanation = jc.explain(trained, image, values.label)
+        if trained.is_blank(explanation.image[None])[0]:
+            raise DataError(f"{image}: It is blank. To explain it even so, add --nohandwriting.")
+    home = Path(folder).expanduser()
+    output = Path(
+        values.output or (home if home.is_dir() else home.parent) / "explain"
+    ).expanduser()
+    with naming(output):
+        output.mkdir(parents=True, exist_ok=True)
+        for number, (name, figure) in enumerate(of_explanation(explanation)):
+            (output / f"{number:03}-{name}.png").write_bytes(figure.png())
+    probabilities = explanation.probabilities
+    print(
+        f"The answer is {trained.classes[probabilities.argmax()]}, with {probabilities.max():.1%}."
+    )
+    print(f"Wrote {number + 1} pictures to {output}; begin with 000-overview.png.")

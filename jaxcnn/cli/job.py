@@ -1,0 +1,132 @@
+"""What `train` and `sweep` share: their flags, and from those the data, settings and folder."""
+
+import itertools
+import logging
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager, suppress
+from dataclasses import fields
+from pathlib import Path
+from typing import Any, NamedTuple
+
+import jax
+from absl import flags
+
+import jaxcnn as jc
+from jaxcnn.cli.arguments import UsageError
+from jaxcnn.data.load import IMAGE_SIZE, NAMES
+from jaxcnn.data.traits import Traits
+from jaxcnn.model.sections import cut_after_fixed, with_frozen
+from jaxcnn.recipes import choose_recipe, find_recipe, resnet
+from jaxcnn.runs.container import naming
+from jaxcnn.training.placement import estimate_seconds
+
+log = logging.getLogger(__name__)
+
+_DEFINE: dict[Any, Callable] = {
+    bool: flags.DEFINE_boolean,
+    int: flags.DEFINE_integer,
+    float: flags.DEFINE_float,
+}
+_HELP = {
+    "recipe": "One of `jaxcnn recipes`. Default: one that suits the data.",
+    "data": f"A folder, archive or file, or {', '.join(NAMES)}. Default: mnist-mini.",
+    "out": "The folder to save in. Default: runs/RECIPE-N.",
+    "validation": "Score on this share of the training images, held out, not on the test set.",
+    "image_size": f"Scale pictures down to about so many pixels a side. Default: {IMAGE_SIZE}.",
+    "handwriting": "Redraw pictures as MNIST's digits are, or never. Default: as the data looks.",
+    "finetune": "Train all the layers that the recipe would freeze.",
+}
+
+
+class Job(NamedTuple):
+    name: str  # of the recipe
+    config: jc.Config
+    data: jc.Dataset
+
+
+def define(values: flags.FlagValues) -> None:
+    kinds = {"validation": float, "image_size": int, "handwriting": bool, "finetune": bool}
+    described = [(name, kinds.get(name), text) for name, text in _HELP.items()]
+    described += [(own.name, own.type, own.metadata["help"]) for own in fields(jc.Config)]  # type: ignore[misc]
+    for name, kind, text in described:
+        _DEFINE.get(kind, flags.DEFINE_string)(name, None, text, flag_values=values)
+
+
+def read(values: flags.FlagValues, validation: float = 0) -> Job:
+    """`validation` is the share to hold out if neither the flags nor the data give a split."""
+    given: dict[str, Any] = {own.name: values[own.name].value for own in fields(jc.Config)}
+    given = {name: value for name, value in given.items() if value is not None}
+    if "model" in given:
+        given["model"] = jc.parse_model(given["model"])
+    jc.Config(jc.Dense(1)).override(**given)  # A wrong setting should not wait for the data.
+    data = _data(values)
+    if share := values.validation or (validation if data.val is None else 0):
+        data = data.for_validation(share)
+    config = jc.recipe(values.recipe, data, finetune=bool(values.finetune), **given)
+    name = values.recipe or ("continued" if config.init_from else choose_recipe(Traits.of(data)))
+    return Job(name, config, data)
+
+
+def announce(job: Job, is_chosen: bool, members: int = 1) -> None:
+    name, config, data = job
+    count, shape = len(data.train), "×".join(map(str, data.shape))
+    parameters = sum(row.parameters for row in jc.summarize(config.model, data.shape))
+    log.info(f"{data.source}: {count:,} training images of {shape} in {len(data.classes)} classes.")
+    if is_chosen and not config.init_from:
+        log.info(f"Chose the recipe {name}. {find_recipe(name).description}")
+    seconds = members * _seconds(config, data)
+    time = f"{seconds / 60:.0f} min" if seconds > 100 else f"{max(float(f'{seconds:.1g}'), 1):g} s"
+    bound = "about" if jax.default_backend() == "cpu" else "at most"
+    log.info(
+        f"Training {parameters:,} parameters for {config.epochs:g} epochs should take {bound} "
+        f"{time}, after compiling."
+    )
+    is_photos = not config.init_from and not data.pen() and data.shape[-1] == 3
+    if is_photos and Path(data.source).suffix != ".npz" and count < 500 * len(data.classes):
+        log.info("With so few photographs, --recipe=resnet18 usually does far better.")
+
+
+@contextmanager
+def output_folder(out: str | None, name: str) -> Iterator[Path]:
+    """`out`, or else a new numbered folder, which is not left empty."""
+    if out:
+        yield Path(out).expanduser()
+        return
+    with naming(Path("runs")):
+        Path("runs").mkdir(exist_ok=True)
+        for number in itertools.count(1):
+            # Making it is the test, so that commands that start together get different folders.
+            with suppress(FileExistsError):
+                (folder := Path("runs", f"{name}-{number}")).mkdir()
+                break
+    try:
+        yield folder
+    finally:
+        with suppress(OSError):
+            folder.rmdir()
+            folder.parent.rmdir()
+
+
+def _data(values: flags.FlagValues) -> jc.Dataset:
+    source = find_recipe(values.recipe or "fast").data if values.data is None else values.data
+    if source is None:
+        raise UsageError(f"The recipe {values.recipe} has no data of its own; pass --data.")
+    origin = values.init_from or (resnet.HUB_NAME if values.recipe == "resnet18" else None)
+    size, like = values.image_size, None
+    if origin and resnet.is_resnet(origin):
+        size = size or resnet.SIDE
+    elif origin and size is None:
+        like = jc.load(origin)
+    return jc.load_data(source, image_size=size, handwriting=values.handwriting, like=like)
+
+
+def _seconds(config: jc.Config, data: jc.Dataset) -> float:
+    # Training an image costs about three forward passes.
+    passes, count = 3 * config.epochs, len(data.train)
+    fixed, rest = cut_after_fixed(with_frozen(config.model, config.freeze))
+    if not config.freeze or not fixed.nodes or config.augment() != jc.Augment():
+        return estimate_seconds(config.model, data.shape, passes * count)
+    features = jc.summarize(fixed, data.shape)[-1].output_shape
+    return estimate_seconds(fixed, data.shape, count) + estimate_seconds(
+        rest, features, passes * count
+    )

@@ -1,0 +1,77 @@
+"""Train many seeds, learning rates and weight decays, and rank them on validation images.
+
+Usage: jaxcnn sweep [--seeds=N] [--learning_rates=A,B] [--weight_decays=A,B] [--FLAGS of train]
+"""
+
+import logging
+import shlex
+
+from absl import flags
+
+import jaxcnn as jc
+from jaxcnn.cli import job
+from jaxcnn.cli.arguments import UsageError
+from jaxcnn.cli.display import print_table
+from jaxcnn.data.dataset import VALIDATION_SHARE
+from jaxcnn.errors import DivergenceError, RunError
+from jaxcnn.jobs.sweep import Member, Trial
+from jaxcnn.runs.container import naming, write_atomically
+
+log = logging.getLogger(__name__)
+
+
+def define(values: flags.FlagValues) -> None:
+    flags.DEFINE_integer("seeds", 3, "How many, counting up from --seed.", 1, flag_values=values)
+    flags.DEFINE_list("learning_rates", [], "Default: the recipe's.", values)
+    flags.DEFINE_list("weight_decays", [], "Default: the recipe's.", values)
+    job.define(values)
+
+
+def run(values: flags.FlagValues) -> None:
+    try:
+        rates, decays = (
+            [*map(float, own)] for own in (values.learning_rates, values.weight_decays)
+        )
+    except ValueError as error:
+        raise UsageError(f"Give numbers like 0.01,0.1: {error}.") from None
+    _, config, data = work = job.read(values, VALIDATION_SHARE)
+    with job.output_folder(values.out, f"{work.name}-sweep") as folder:
+        with naming(folder):
+            if folder.exists() and any(folder.iterdir()):
+                raise RunError("It is not empty. Choose another folder.")
+        count = values.seeds * max(len(rates), 1) * max(len(decays), 1)
+        job.announce(work, is_chosen=not (values.recipe or values.model), members=count)
+
+        def keep(member: Member) -> None:
+            name = f"{_prefix(member.config)}{member.config.seed}"
+            if member.run is not None:
+                jc.save(member.run, folder / name)
+            log.info(f"{name}: {f'{member.accuracy:.2%}' if member.run else 'diverged'}")
+
+        trials = jc.sweep(
+            config,
+            data,
+            seeds=values.seeds,
+            learning_rates=rates,
+            weight_decays=decays,
+            callback=keep,
+        )
+    if not (best := trials[0]).runs:
+        raise DivergenceError("Every member diverged. Try learning rates ten times smaller.")
+    heading = "learning rate", "weight decay", "seeds", "validation mean", "spread"
+    print_table([heading, *map(_row, trials)], ">>>>>")
+    with naming(folder):
+        write_atomically(folder / "sweep.png", jc.plot_sweep(trials).png())
+    pattern = shlex.quote(str(folder / _prefix(best))) + "*"
+    print(f"Saved in {folder}, with sweep.png. The best as an ensemble: jaxcnn evaluate {pattern}")
+
+
+def _prefix(knobs: jc.Config | Trial) -> str:
+    return f"rate{knobs.learning_rate}-decay{knobs.weight_decay}-seed"
+
+
+def _row(trial: Trial) -> tuple[str, ...]:
+    diverged = len(trial.members) - len(trial.runs)
+    seeds = f"{len(trial.members)}" + (f" ({diverged} diverged)" if diverged else "")
+    spread = "" if trial.spread is None else f"±{trial.spread:.2%}"
+    return f"{trial.learning_rate:g}", f"{trial.weight_decay:g}", seeds, f"{trial.mean:.2%}", spread

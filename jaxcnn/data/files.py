@@ -1,0 +1,177 @@
+"""A folder, an archive or a single file as one flat list of files."""
+
+import gzip
+import io
+import logging
+import lzma
+import os
+import re
+import shutil
+import tarfile
+import zipfile
+import zlib
+from collections.abc import Iterator
+from contextlib import contextmanager
+from functools import partial
+from pathlib import Path
+from typing import IO, Any, NamedTuple
+
+import numpy as np
+
+from jaxcnn.data.storage import cached
+from jaxcnn.errors import DataError
+
+log = logging.getLogger(__name__)
+
+_ARCHIVE = re.compile(r".*\.(zip|tar|tgz|tbz2?|txz|tar\.(gz|bz2|xz))", re.IGNORECASE)
+_LITTER = {"__macosx", "__pycache__", "thumbs.db", "desktop.ini", "$recycle.bin", "@eadir"}
+_DAMAGE = (
+    EOFError,
+    gzip.BadGzipFile,
+    zlib.error,
+    lzma.LZMAError,
+    tarfile.TarError,
+    zipfile.BadZipFile,
+)
+
+
+class File(NamedTuple):
+    root: str  # the folder or archive that was listed
+    parts: tuple[str, ...]  # of the path from there
+    size: int
+    version: int  # changes whenever the content does
+    content: np.ndarray | None = None  # in an archive
+
+    @staticmethod
+    def at(path: Path) -> "File":
+        return _on_disk(os.path.dirname(path), (path.name,), path.stat())  # noqa: PTH120
+
+    @property
+    def name(self) -> str:
+        return self.parts[-1]
+
+    @property
+    def suffix(self) -> str:
+        """In lower case, without the full stop, and disregarding a last `.gz`."""
+        return self.name.lower().removesuffix(".gz").rpartition(".")[2]
+
+    def __str__(self) -> str:
+        return os.path.join(self.root, *self.parts)  # noqa: PTH118
+
+    def open(self, buffering: int = -1) -> IO[bytes]:
+        if self.content is None:
+            return open(str(self), "rb", buffering)  # noqa: PTH123
+        return io.BytesIO(self.content.tobytes())
+
+    @contextmanager
+    def unpacked(self) -> Iterator[Any]:
+        """The open file, gunzipped if need be. Errors meanwhile are told its name."""
+        with naming(self), self.open() as raw:
+            # Browsers unpack downloads without renaming them, so the name does not tell.
+            is_packed = raw.read(2) == b"\x1f\x8b"
+            raw.seek(0)
+            yield gzip.GzipFile(fileobj=raw) if is_packed else raw
+
+
+def list_files(path: Path) -> list[File]:
+    """All but hidden files, what systems leave lying about, and saved runs."""
+    if path.is_dir():
+        return list(_walk(str(path), (), ()))
+    file = File.at(path)
+    if not _ARCHIVE.fullmatch(path.name):
+        return [file]
+    content, members = cached(path.resolve(), file.version, partial(_unpack, path))
+    return [
+        File(str(path), tuple(parts), end - start, file.version, content[start:end])
+        for parts, start, end in sorted(members)
+    ]
+
+
+@contextmanager
+def naming(source: Path | File) -> Iterator[None]:
+    """Begin an error's message with the source, unless it begins with a file inside that."""
+    try:
+        yield
+    except DataError as error:
+        is_named = str(error).startswith((f"{source}:", f"{source}{os.sep}"))
+        raise DataError(str(error) if is_named else f"{source}: {error}") from None
+    except _DAMAGE as error:
+        reason = str(error).splitlines()[0].rstrip(":")
+        raise DataError(f"{source}: It is damaged ({reason}); fetch it again.") from None
+    except OSError as error:
+        raise DataError(f"{error.filename or source}: {error.strerror or error}.") from None
+
+
+def _walk(root: str, parts: tuple[str, ...], above: tuple[Path, ...]) -> Iterator[File]:
+    folder = Path(root, *parts)
+    with os.scandir(folder) as scan:
+        entries = {entry.name: entry for entry in scan if not _is_litter(entry.name)}
+    if folder.resolve() in above or (parts and "config.flags" in entries):
+        return
+    if parts and not entries:
+        log.warning(f"{folder} is empty.")
+    for name, entry in sorted(entries.items()):
+        if entry.is_dir():
+            yield from _walk(root, (*parts, name), (*above, folder.resolve()))
+        elif entry.is_file():
+            yield _on_disk(root, (*parts, name), entry.stat())
+        elif entry.is_symlink():  # A broken link is reported if it is read.
+            yield File(root, (*parts, name), 0, 0)
+
+
+def _on_disk(root: str, parts: tuple[str, ...], status: os.stat_result) -> File:
+    version = hash((status.st_size, status.st_mtime_ns, status.st_ctime_ns))
+    return File(root, parts, status.st_size, version)
+
+
+def _is_litter(name: str) -> bool:
+    return name.startswith(".") or name.lower() in _LITTER
+
+
+def _unpack(path: Path, target: IO[bytes]) -> list[tuple[list[str], int, int]]:
+    """Copy the members end to end into one file; no member's name ever becomes a path."""
+    members, limit = [], max(10**9, 200 * path.stat().st_size)
+    for name, size, source in (_zip_members if path.suffix.lower() == ".zip" else _tar_members)(
+        path
+    ):
+        parts = [part for part in re.split(r"[/\\]", name) if part not in ("", ".")]
+        if ".." in parts or re.match(r"[/\\]|[A-Za-z]:[/\\]", name):
+            raise DataError(f"It holds a path outside itself, {name!r}; pack it again without.")
+        if (start := target.tell()) + size > limit:
+            raise DataError("It unpacks to over 200 times its size; unpack it and give the folder.")
+        if parts and not any(map(_is_litter, parts)):
+            shutil.copyfileobj(source, target)
+            members.append((parts, start, target.tell()))
+    return members
+
+
+def _zip_members(path: Path) -> Iterator[tuple[str, int, IO[bytes]]]:
+    try:  # macOS writes names in UTF-8 without saying so.
+        archive = zipfile.ZipFile(path, metadata_encoding="utf-8")
+    except UnicodeDecodeError:
+        archive = zipfile.ZipFile(path)
+    with archive:
+        for member in archive.infolist():
+            try:
+                source = archive.open(member)
+            except RuntimeError:
+                raise DataError(
+                    "It is encrypted or oddly packed; give the unpacked folder."
+                ) from None
+            with source:
+                if not member.filename.endswith(("/", "\\")):
+                    yield member.filename, member.file_size, source
+
+
+def _tar_members(path: Path) -> Iterator[tuple[str, int, IO[bytes]]]:
+    with tarfile.open(path) as archive:
+        for member in archive:
+            try:
+                source = archive.extractfile(member)
+            except (KeyError, RecursionError):
+                raise DataError(f"{member.name!r} links outside it; pack it with tar -h.") from None
+            if source:
+                yield member.name, member.size, source
+        # tarfile takes a cut between two members for the end, which is marked by zeros.
+        if not archive.fileobj.read(1):
+            raise EOFError("it is cut short")

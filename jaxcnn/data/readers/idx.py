@@ -1,0 +1,52 @@
+"""MNIST's IDX files: a big-endian header with the shape, then one byte for each value."""
+
+import re
+
+import numpy as np
+
+from jaxcnn.data.files import File
+from jaxcnn.data.labels import listing
+from jaxcnn.data.readers import emnist
+from jaxcnn.data.readers.part import Part, read_values, role_in
+from jaxcnn.errors import DataError
+
+_NAME = re.compile(r"(.*?)(train|test|t10k|)[-_.]?(images|labels|)[-.]idx(\d)-ubyte(\.gz)?", re.I)
+
+
+def read(files: list[File]) -> list[Part]:
+    """Each file of images, with the labels that are named like it."""
+    found = {}
+    for file in reversed(files):  # so that an unpacked file wins over its .gz
+        if match := _NAME.fullmatch(file.name):
+            found[match[1].lower(), match[2].lower(), match[4] == "1"] = file
+    if len(sets := sorted({prefix for prefix, _, _ in found})) > 1:
+        raise DataError(
+            f"It holds several data sets ({listing([name.strip('-_') for name in sets])}). "
+            "Give one set's file of training images."
+        )
+    parts = []
+    for (prefix, role, is_labels), file in found.items():
+        other = found.get((prefix, role, not is_labels))
+        if other is None and (is_labels or len(found) > 1):
+            needed = "images-idx3" if is_labels else "labels-idx1"
+            raise DataError(f"{file}: It needs {prefix}{role}-{needed}-ubyte (or .gz) beside it.")
+        if not is_labels:
+            part = Part(str(file), role_in(role), _array(file), other and _array(other))
+            parts.append(emnist.corrected(part, file.name))
+    return parts
+
+
+def set_of(name: str) -> str | None:
+    """What the IDX files of one data set have in common."""
+    return match[1].lower() if (match := _NAME.fullmatch(name)) else None
+
+
+def _array(file: File) -> np.ndarray:
+    with file.unpacked() as source:
+        magic = source.read(4)
+        if len(magic) < 4 or magic[:3] != b"\0\0\x08" or not 1 <= magic[3] <= 4:
+            raise DataError("It is not an IDX file of bytes.")
+        shape = tuple(int.from_bytes(source.read(4)) for _ in range(magic[3]))
+        if 0 in shape:
+            raise DataError("It is empty or cut short; fetch it again.")
+        return read_values(source, shape, np.dtype(np.uint8))

@@ -1,0 +1,62 @@
+"""An ONNX graph, built node by node."""
+
+import hashlib
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+from onnx import helper, numpy_helper
+
+TO_CHANNELS_FIRST, TO_CHANNELS_LAST = (0, 3, 1, 2), (0, 2, 3, 1)
+
+
+@dataclass(frozen=True)
+class Tensor:
+    """A value that depends on the images; any other is a NumPy array."""
+
+    name: str
+    channels_first: bool = False  # ONNX convolves NCHW, so images stay so for as long as they can.
+
+
+class Builder:
+    def __init__(self, images: Tensor) -> None:
+        self.images = images
+        self.nodes: list[Any] = []
+        self.constants: dict[str, Any] = {}
+
+    def add(
+        self, kind: str, *inputs: Any, channels_first: bool = False, **attributes: Any
+    ) -> Tensor:
+        """A node that takes and gives four-dimensional arrays in the order that is asked for."""
+        return Tensor(
+            self._node(kind, [self._name(x, channels_first) for x in inputs], attributes),
+            channels_first,
+        )
+
+    def shape(self, sizes: tuple) -> Any:
+        """A shape in which any size that is no number is the batch's."""
+        if all(isinstance(size, int) for size in sizes):
+            return np.array(sizes, np.int64)
+        batch = self.add("Shape", self.images, end=1)
+        return self.add(
+            "Concat", *(self.shape((s,)) if isinstance(s, int) else batch for s in sizes), axis=0
+        )
+
+    def _name(self, value: Any, channels_first: bool) -> str:
+        if isinstance(value, Tensor):
+            if value.channels_first == channels_first:
+                return value.name
+            order = TO_CHANNELS_FIRST if channels_first else TO_CHANNELS_LAST
+            return self._node("Transpose", [value.name], {"perm": order})
+        array = np.asarray(value)
+        array = array.transpose(TO_CHANNELS_FIRST) if channels_first and array.ndim == 4 else array
+        # Named by content, so that test-time views share their weights.
+        digest = hashlib.sha256(f"{array.dtype}{array.shape}".encode() + array.tobytes())
+        name = f"constant_{digest.hexdigest()[:16]}"
+        self.constants.setdefault(name, numpy_helper.from_array(array, name))
+        return name
+
+    def _node(self, kind: str, inputs: list[str], attributes: dict[str, Any]) -> str:
+        name = f"{kind.lower()}_{len(self.nodes)}"
+        self.nodes.append(helper.make_node(kind, inputs, [name], name, **attributes))
+        return name

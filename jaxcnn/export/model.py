@@ -1,0 +1,98 @@
+"""The whole ONNX model of a run, checked before it is written."""
+
+import json
+import os
+from functools import partial
+from pathlib import Path
+
+import jax
+import numpy as np
+import onnx
+import onnxruntime
+from jax.ad_checkpoint import checkpoint_name
+from onnx import helper
+
+from jaxcnn.errors import Error, ModelError
+from jaxcnn.export.builder import Builder, Tensor
+from jaxcnn.export.primitives import translate
+from jaxcnn.model.prepared import prepare
+from jaxcnn.runs.container import naming, write_atomically
+from jaxcnn.runs.saving import describe_input
+from jaxcnn.training.augment import Augment, view_of
+from jaxcnn.training.forward import probabilities
+from jaxcnn.training.inference import predict
+from jaxcnn.training.run import Run
+
+OPSET, _IR_VERSION = 18, 8
+TOLERANCE = 1e-4
+_RESIZE = "Stretch the whole upright picture to the input's shape with Pillow's bilinear filter."
+
+
+def export_onnx(run: Run, path: str | os.PathLike[str]) -> float:
+    """Write a new ONNX file. Gives how far ONNX Runtime's probabilities are from `predict`'s."""
+    path = Path(path).expanduser()
+    if os.path.lexists(path):
+        raise Error(f"{path}: It exists already. Choose another name, or delete it.")
+    content = _model(run).SerializeToString()
+    difference = _difference(run, content)
+    if not difference <= TOLERANCE:
+        raise ModelError(f"The exported model differs by {difference:.2g}, so it was not written.")
+    with naming(path):
+        write_atomically(path, content)
+    return difference
+
+
+def _model(run: Run) -> onnx.ModelProto:
+    network = prepare(run.model, run.params, run.state, (1, *run.input_shape), tuned=False)
+    named = partial(network, tap=lambda name, y: checkpoint_name(y, name))
+    batch = jax.ShapeDtypeStruct((*jax.export.symbolic_shape("batch"), *run.input_shape), np.uint8)
+    try:
+        traced = jax.make_jaxpr(partial(probabilities, named, run.loss, Augment().views()))(batch)
+    except (TypeError, jax.errors.InconclusiveDimensionOperation) as error:
+        raise ModelError(
+            f"A layer cannot be exported for batches of any size ({error}). "
+            "Have it use x.shape[0] rather than len(x), and in shapes only."
+        ) from None
+    graph = Builder(Tensor("images"))
+    views = [translate(graph, traced, _viewed(graph, run, view))[0] for view in run.views]
+    graph.add("Mean" if views[1:] else "Identity", *views)
+    graph.nodes[-1].output[0] = "probabilities"
+
+    def declared(name: str, kind: int, *shape: int) -> list:
+        return [helper.make_tensor_value_info(name, kind, ("batch", *shape))]
+
+    model = helper.make_model(
+        helper.make_graph(
+            graph.nodes, "jaxcnn", declared("images", onnx.TensorProto.UINT8, *run.input_shape),
+            declared("probabilities", onnx.TensorProto.FLOAT, len(run.classes)),
+            list(graph.constants.values()),
+        ),
+        producer_name="jaxcnn", ir_version=_IR_VERSION,
+        opset_imports=[helper.make_opsetid("", OPSET)],
+    )  # fmt: skip
+    facts = {"classes": json.dumps(run.classes), "input": json.dumps(describe_input(run))}
+    helper.set_model_props(model, facts | {"resize": _RESIZE, "model": repr(run.model)})
+    return model
+
+
+def _viewed(graph: Builder, run: Run, view: tuple) -> Tensor:
+    """A view takes whole rows and columns; see which by viewing their numbers."""
+    if not any(view):
+        return graph.images
+    numbers = np.moveaxis(np.indices(run.input_shape[:2]), 0, -1)[None]
+    taken = np.asarray(view_of(jax.numpy.asarray(numbers), jax.numpy.asarray(view)), np.int64)[0]
+    rows = graph.add("Gather", graph.images, taken[:, 0, 0], axis=1)
+    return graph.add("Gather", rows, taken[0, :, 1], axis=2)
+
+
+def _difference(run: Run, content: bytes) -> float:
+    random = np.random.default_rng(0)
+    noise = random.integers(0, 256, (4, *run.input_shape), np.uint8)
+    images = noise * (random.random(noise.shape) < np.reshape([1, 0.5, 0.2, 0.05], (4, 1, 1, 1)))
+    try:
+        session = onnxruntime.InferenceSession(content, providers=["CPUExecutionProvider"])
+        rows = [session.run(None, {"images": part})[0] for part in (images[:1], images[1:])]
+    except Exception as error:  # Its errors have no common base.
+        raise ModelError(f"ONNX Runtime cannot run the exported model: {error}") from None
+    with jax.default_matmul_precision("highest"):
+        return float(np.abs(np.concatenate(rows) - predict(run, images)).max())

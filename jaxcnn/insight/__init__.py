@@ -1,0 +1,1 @@
+"""Seeing inside a network: arrays, figures, a report and a drawing pad."""

@@ -1,0 +1,100 @@
+"""Comparing `jax.grad` with finite differences, layer by layer."""
+
+from dataclasses import dataclass
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax import Array
+
+from jaxcnn.layers.base import Layer, Shape
+from jaxcnn.model.core import init
+from jaxcnn.model.shapes import LayerSummary, summarize
+
+_STEP, _TOLERANCE = 1e-7, 1e-4
+
+
+@dataclass(frozen=True)
+class GradientCheck:
+    """The relative error of each layer's gradient, for its "input" and each of its parameters."""
+
+    errors: dict[str, dict[str, float]]
+
+    @property
+    def failed(self) -> list[str]:
+        """The names of the layers whose gradient is wrong."""
+        return [
+            name for name, own in self.errors.items() if not np.max([*own.values()]) < _TOLERANCE
+        ]
+
+    @property
+    def ok(self) -> bool:
+        return not self.failed
+
+    def __bool__(self) -> bool:
+        return self.ok
+
+    def __repr__(self) -> str:
+        return "\n".join(
+            f"{f'{name}/{array}':24}{error:9.1e}  {'ok' if error < _TOLERANCE else 'WRONG'}"
+            for name, own in self.errors.items()
+            for array, error in own.items()
+        )
+
+
+def check_gradients(model: Layer, shape: Shape, seed: int = 0) -> GradientCheck:
+    """Check each layer by itself, so that a fault is blamed on no other.
+
+    Layers run as in training, in float64, on random inputs of the shape that they would get.
+
+    >>> from jaxcnn import parse_model
+    >>> check_gradients(parse_model("Conv(2, 3), Relu(), Dense(3)"), (6, 6, 1)).ok
+    True
+    """
+    rows, random = summarize(model, shape), np.random.default_rng(seed)
+    params, state = init(model, jax.random.key(seed), shape)
+    with jax.enable_x64():
+        errors = {
+            name: _errors(row, params.get(name, {}), state.get(name, {}), random)
+            for row in rows
+            if (name := row.node.name) and not row.node.branches
+        }
+    return GradientCheck(errors)
+
+
+def _errors(row: LayerSummary, params: Any, state: Any, random: np.random.Generator) -> dict:
+    def noise(like: Any) -> np.ndarray:
+        return random.normal(size=np.shape(like))
+
+    def widened(array: Array) -> Any:
+        return np.asarray(array, float) if jnp.issubdtype(array.dtype, jnp.floating) else array
+
+    # First weights are often all zeros or ones, at which a wrong gradient may look right.
+    params = jax.tree.map(lambda array: widened(array) + 0.1 * noise(array), params)
+    state, mix = jax.tree.map(widened, state), random.normal(size=(3, *row.output_shape))
+
+    def score(point: dict) -> Array:
+        own = {name: point[name] for name in params}
+        y, _ = row.node.layer.apply(own, state, point["input"], train=True, key=jax.random.key(0))
+        return jnp.sum(y * mix)
+
+    evaluate = jax.jit(jax.value_and_grad(score))
+    point = {"input": random.normal(size=(3, *row.input_shape)), **params}
+    if not np.isfinite(evaluate(point)[0]):  # It may take a root or a logarithm.
+        point["input"] = np.abs(point["input"])
+    gradient, errors = jax.device_get(evaluate(point)[1]), {}
+    for name, value in point.items():
+
+        def error_along(direction: Any, name: str = name, value: Any = value) -> float:
+            moved = (
+                jax.tree.map(lambda a, b, h=h: a + h * b, value, direction) for h in (_STEP, -_STEP)
+            )
+            ahead, behind = (float(evaluate(point | {name: array})[0]) for array in moved)
+            measured = (ahead - behind) / (2 * _STEP)
+            claimed = sum(jax.tree.leaves(jax.tree.map(np.vdot, gradient[name], direction)))
+            return float(abs(measured - claimed) / (abs(measured) + abs(claimed) + 1e-3))
+
+        # The median forgives a step that happens to cross a kink, such as ReLU's.
+        errors[name] = float(np.median([error_along(jax.tree.map(noise, value)) for _ in range(3)]))
+    return errors

@@ -1,0 +1,172 @@
+"""Arrays as labelled pictures. The figures, the report and the drawing pad all show these."""
+
+import base64
+import io
+from collections.abc import Iterator
+from dataclasses import dataclass
+from math import ceil, sqrt
+
+import numpy as np
+from PIL import Image
+
+from jaxcnn.data.pictures import resize
+from jaxcnn.insight.tracing import Explanation, Maps
+from jaxcnn.layers import Conv, Dense, Dropout
+from jaxcnn.model.shapes import LayerSummary, summarize
+from jaxcnn.training.run import Run
+
+MOST_TILES = 64
+SIGNED = ("#1d4e9e", "#7fb0dc", "#f7f7f7", "#f0a07c", "#a8182c")
+POSITIVE = ("#0b0b1e", "#46207a", "#b5367a", "#fb8d5c", "#fcf9c4")
+_GAP = (128, 128, 128, 0)
+
+
+@dataclass(frozen=True, eq=False)
+class Panel:
+    name: str  # fit for a file
+    title: str
+    caption: str
+    pixels: np.ndarray  # uint8, (height, width, 3 or 4)
+    colours: tuple[str, ...] = ()  # the scale, from `-reach` or 0 to `reach`
+    reach: float = 0
+
+    @property
+    def low(self) -> float:
+        return -self.reach if self.colours == SIGNED else 0
+
+
+def input_panels(explanation: Explanation) -> list[Panel]:
+    given, image = explanation.given, explanation.image
+    return [
+        Panel("input", "Input", f"As given: {_sides(given.shape)}.", viewable(given)),
+        seen_panel(image),
+    ]
+
+
+def seen_panel(image: np.ndarray) -> Panel:
+    return Panel("seen", "As the network sees it", f"{_sides(image.shape)}.", viewable(image))
+
+
+def forward_panels(run: Run, outputs: Maps, with_weights: bool = True) -> Iterator[Panel]:
+    for row in _shown(run):
+        name = row.node.name
+        if with_weights and _has_filters(row):
+            yield _filters(row, run.params[name]["w"], "filters", "The learned filters")
+        yield _maps(f"{name}-maps", name, f"After {row.brief}", outputs[name])
+
+
+def backward_panels(explanation: Explanation) -> Iterator[Panel]:
+    for row in reversed(_shown(explanation.run)):
+        name, text = row.node.name, "How the loss would change with each output"
+        yield _maps(f"{name}-deltas", f"{name} deltas", text, explanation.deltas[name], signed=True)
+        if _has_filters(row):
+            text = "How the loss would change with each weight"
+            yield _filters(row, explanation.gradients[name]["w"], "gradients", text)
+
+
+def heatmap_panel(explanation: Explanation) -> Panel:
+    height, width, _ = explanation.image.shape
+    scale = 224 / max(height, width)
+    size = max(1, round(width * scale)), max(1, round(height * scale))
+    heat = Image.fromarray(explanation.heatmap.astype(np.float32)).resize(
+        size, Image.Resampling.BICUBIC
+    )
+    grey = resize(viewable(explanation.image), (size[1], size[0], 1))
+    pixels = (0.4 * grey + 0.6 * _coloured(np.asarray(heat), POSITIVE)).astype(np.uint8)
+    layer = explanation.heatmap_layer
+    title, source = ("Grad-CAM", f"from {layer}") if layer else ("Saliency", "as gradient × input")
+    caption = f"Where the evidence for {explanation.label} lies, {source}."
+    return Panel("gradcam", title, caption, pixels, POSITIVE, 1)
+
+
+def viewable(image: np.ndarray) -> np.ndarray:
+    """RGB; an image that is neither that nor grey shows the mean of its channels."""
+    if image.shape[-1] == 3:
+        return image
+    return image.mean(-1, keepdims=True).astype(np.uint8).repeat(3, -1)
+
+
+def mosaic(tiles: np.ndarray, columns: int | None = None) -> np.ndarray:
+    """RGB tiles side by side as RGBA, with clear gaps; about twice as wide as high."""
+    # Small tiles are enlarged, so that the gaps are thin beside them.
+    zoom = ceil(16 / max(tiles.shape[1:3]))
+    tiles = tiles.repeat(zoom, 1).repeat(zoom, 2)
+    count, height, width, _ = tiles.shape
+    rows = ceil(count / columns) if columns else max(1, round(sqrt(count * width / height / 2.5)))
+    columns, gap = ceil(count / rows), ceil(max(height, width) / 24)
+    cells = np.full((rows * columns, height + gap, width + gap, 4), _GAP, np.uint8)
+    cells[:count, :height, :width] = np.concatenate([tiles, np.full_like(tiles[..., :1], 255)], -1)
+    sheet = cells.reshape(rows, columns, *cells.shape[1:]).swapaxes(1, 2)
+    return sheet.reshape(rows * (height + gap), -1, 4)[:-gap, :-gap]
+
+
+def data_url(pixels: np.ndarray) -> str:
+    picture, file = Image.fromarray(pixels), io.BytesIO()
+    picture.thumbnail((720, 720), Image.Resampling.BOX)
+    picture.save(file, "PNG", compress_level=1)
+    return f"data:image/png;base64,{base64.b64encode(file.getvalue()).decode()}"
+
+
+def _shown(run: Run) -> list[LayerSummary]:
+    rows = summarize(run.model, run.input_shape)
+    return [row for row in rows if not isinstance(row.node.layer, Dropout)]
+
+
+def _has_filters(row: LayerSummary) -> bool:
+    """A dense layer that reads the image itself has a picture for each unit, too."""
+    reads_picture = len(row.input_shape) == 3 and row.input_shape[-1] in (1, 3)
+    return isinstance(row.node.layer, Conv) or (isinstance(row.node.layer, Dense) and reads_picture)
+
+
+def _maps(name: str, title: str, text: str, values: np.ndarray, signed: bool = False) -> Panel:
+    if values.ndim == 3 and values.shape[:2] != (1, 1):
+        tiles, what = np.moveaxis(values, -1, 0)[:MOST_TILES], f"maps of {_sides(values.shape[:2])}"
+        count, columns = values.shape[-1], None
+    else:
+        tiles, what = values.reshape(-1, 1, 1)[: 16 * MOST_TILES], "numbers"
+        count, columns = values.size, max(10, ceil(sqrt(4 * len(tiles))))
+    caption = f"{text}: {_some(len(tiles), count)} {what}."
+    return _panel(name, title, caption, tiles, signed, columns)
+
+
+def _filters(row: LayerSummary, w: np.ndarray, kind: str, text: str) -> Panel:
+    w = np.asarray(w) if w.ndim == 4 else np.reshape(np.asarray(w), (*row.input_shape, -1))
+    (height, width, inputs, maps), name = w.shape, row.node.name
+    label, title, size = f"{name}-{kind}", f"{name} {kind}", _sides((height, width))
+    if inputs == 3:
+        tiles = np.moveaxis(w, -1, 0)[:MOST_TILES]
+        pixels = np.rint(127.5 + 127.5 * tiles / max(np.abs(tiles).max(), 1e-30)).astype(np.uint8)
+        caption = f"{text}: {_some(len(tiles), maps)} of {size}, in colour; grey is zero."
+        return Panel(label, title, caption, mosaic(pixels))
+    if inputs == 1:
+        tiles = np.moveaxis(w[:, :, 0], -1, 0)[:MOST_TILES]
+        return _panel(label, title, f"{text}: {_some(len(tiles), maps)} of {size}.", tiles, True)
+    grid = w[:, :, :8, :16].transpose(2, 3, 0, 1)
+    across, down = _some(grid.shape[1], maps), _some(len(grid), inputs)
+    caption = f"{text}, of {size}: {across} outputs across, {down} inputs down."
+    return _panel(label, title, caption, grid.reshape(-1, height, width), True, grid.shape[1])
+
+
+def _panel(
+    name: str, title: str, caption: str, tiles: np.ndarray, signed: bool, columns: int | None = None
+) -> Panel:
+    tiles = np.nan_to_num(tiles.astype(np.float32))
+    reach = float(np.abs(tiles).max()) or 1
+    colours = SIGNED if signed or tiles.min() < 0 else POSITIVE
+    levels = (tiles / reach + 1) / 2 if colours == SIGNED else tiles / reach
+    return Panel(name, title, caption, mosaic(_coloured(levels, colours), columns), colours, reach)
+
+
+def _coloured(levels: np.ndarray, colours: tuple[str, ...]) -> np.ndarray:
+    """Levels from 0 to 1 as RGB."""
+    stops = np.array([list(bytes.fromhex(colour[1:])) for colour in colours])
+    table = [np.interp(range(255), np.linspace(0, 254, len(stops)), own) for own in stops.T]
+    return np.array(table, np.uint8).T[np.rint(254 * levels.clip(0, 1)).astype(np.uint8)]
+
+
+def _some(shown: int, count: int) -> str:
+    return f"{count:,}" if shown == count else f"the first {shown:,} of {count:,}"
+
+
+def _sides(shape: tuple[int, ...]) -> str:
+    return "×".join(map(str, shape))

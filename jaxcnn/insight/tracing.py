@@ -1,0 +1,142 @@
+"""One image's way through a network, and the gradient's way back, as arrays."""
+
+import os
+from collections.abc import Callable
+from dataclasses import dataclass, field
+from functools import partial
+from pathlib import Path
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax import Array, lax
+
+from jaxcnn.data.images import as_images
+from jaxcnn.data.inputs import read_images
+from jaxcnn.data.labels import listing
+from jaxcnn.errors import DataError
+from jaxcnn.layers import Conv, Layer
+from jaxcnn.model.core import Tree, run_graph
+from jaxcnn.model.graph import Node, to_graph
+from jaxcnn.model.shapes import summarize
+from jaxcnn.ops import losses
+from jaxcnn.training.inference import predict
+from jaxcnn.training.run import Run
+
+Maps = dict[str, Any]  # by layer name
+
+
+@dataclass(frozen=True, eq=False)
+class Explanation:
+    """NumPy arrays for one image. Layers act as in prediction."""
+
+    run: Run
+    given: np.ndarray = field(repr=False)  # the picture as it was, with 1 or 3 channels
+    image: np.ndarray = field(repr=False)  # as the network sees it
+    probabilities: np.ndarray = field(repr=False)
+    label: str  # the class that the loss is taken against
+    activations: Maps = field(repr=False)  # each layer's output
+    deltas: Maps = field(repr=False)  # the loss's gradient with respect to each of those
+    gradients: Tree = field(repr=False)  # and with respect to the parameters
+    heatmap: np.ndarray = field(repr=False)  # where the evidence for `label` lies, from 0 to 1
+    heatmap_layer: str | None  # Grad-CAM's; None if there is no convolution
+
+    def figures(self) -> dict[str, Any]:
+        """matplotlib figures by name, such as "overview", "conv1-filters" and "relu1-deltas"."""
+        from jaxcnn.insight.figures import of_explanation
+
+        return dict(of_explanation(self))
+
+
+def explain(run: Run, image: Any, label: str | int | None = None) -> Explanation:
+    """Follow an array or a picture file through the run.
+
+    `label` names the class to take as right; by default it is the run's own answer.
+    """
+    given, image = _given_and_prepared(run, image)
+    probabilities = predict(run, image[None])[0]
+    label = run.classes[probabilities.argmax()] if label is None else str(label)
+    if label not in run.classes:
+        raise DataError(f"There is no class {label!r}; there are {listing(run.classes)}.")
+    weights, number = (run.params, run.state), np.int32(run.classes.index(label))
+    results = _there_and_back(run.model, run.loss, *weights, image, number)
+    outputs, (gradients, deltas), (_, evidence) = jax.device_get(results)
+    names = [row.node.name for row in summarize(run.model, run.input_shape)]
+    activations, deltas = ({name: maps[name][0] for name in names} for maps in (outputs, deltas))
+    layer = _last_maps(run)
+    if layer is None:  # The nearest thing to Grad-CAM: how much each pixel adds to the score.
+        heat = (evidence["input"][0] * outputs["input"][0]).sum(-1)
+    else:  # Grad-CAM (Selvaraju et al.): weigh each map by the score's mean gradient over it.
+        heat = activations[layer] @ evidence[layer][0].mean((0, 1))
+    heat = heat.clip(0) / max(heat.max(), 1e-30)
+    return Explanation(
+        run, given, image, probabilities, label, activations, deltas, gradients, heat, layer
+    )
+
+
+def activations(run: Run, image: np.ndarray) -> Maps:
+    """Each layer's output for one prepared image, without the way back."""
+    outputs = jax.device_get(_there(run.model, run.params, run.state, image))
+    return {name: maps[0] for name, maps in outputs.items()}
+
+
+def _forward(model: Layer, state: Tree, image: Array, params: Tree, nudges: Maps) -> Maps:
+    """Adding a nudge of zero to an output changes nothing, but lets us differentiate by it."""
+    outputs = {}
+
+    def tap(name: str, y: Array) -> Array:
+        outputs[name] = y + nudges.get(name, 0)
+        return outputs[name]
+
+    x = tap("input", image[None].astype(jnp.float32) / 255)
+    run_graph(to_graph(model), params, state, x, tap=tap)
+    return outputs
+
+
+@partial(jax.jit, static_argnames="model")
+def _there(model: Layer, params: Tree, state: Tree, image: Array) -> Maps:
+    return _forward(model, state, image, params, {})
+
+
+@partial(jax.jit, static_argnames=("model", "loss"))
+def _there_and_back(
+    model: Layer, loss: str, params: Tree, state: Tree, image: Array, label: Array
+) -> tuple:
+    forward, last = partial(_forward, model, state, image), to_graph(model)[-1].name
+    outputs = forward(params, {})
+
+    def gradient_of(objective: Callable[[Array], Array]) -> tuple[Tree, Maps]:
+        def value(params: Tree, nudges: Maps) -> Array:
+            return objective(lax.collapse(forward(params, nudges)[last], 1)).sum()
+
+        return jax.grad(value, (0, 1))(params, jax.tree.map(jnp.zeros_like, outputs))
+
+    target = losses.targets(label[None], outputs[last].size)
+    of_loss = gradient_of(lambda y: losses.LOSSES[loss](y, target))
+    return outputs, of_loss, ({}, gradient_of(lambda y: y * target)[1])
+
+
+def _last_maps(run: Run) -> str | None:
+    """The last layer after a convolution that still has a picture to show: 3×3 if any has."""
+    rows = summarize(run.model, run.input_shape)
+    first = next((i for i, row in enumerate(rows) if isinstance(row.node.layer, Conv)), len(rows))
+    outer: tuple[Node, ...] = to_graph(run.model)
+    maps = [row for row in rows[first:] if len(row.output_shape) == 3 and row.node in outer]
+    large = [row for row in maps if min(row.output_shape[:2]) >= 3] or maps
+    return large[-1].node.name if large else None
+
+
+def _given_and_prepared(run: Run, image: Any) -> tuple[np.ndarray, np.ndarray]:
+    if not isinstance(image, str | os.PathLike):
+        pixels = np.asarray(image)
+        images, _ = as_images(pixels if pixels.ndim == 4 else pixels[None], run.white)
+        if len(images) != 1:
+            raise DataError(f"explain takes one image, not {len(images)}.")
+        return images[0], images[0]
+    from jaxcnn.data.pictures import decode
+
+    inputs = read_images(run, image)
+    if inputs.names != [str(path := Path(image).expanduser())]:
+        raise DataError(f"{image}: explain takes one picture file.")
+    return decode(path.read_bytes(), side=400), inputs.images[0]

@@ -1,0 +1,77 @@
+"""Training from a `Config`, in memory or into a folder from which it can be resumed."""
+
+import os
+from pathlib import Path
+
+from jaxcnn.data.dataset import Dataset
+from jaxcnn.errors import Error
+from jaxcnn.model.shapes import summarize
+from jaxcnn.recipes.transfer import first_weights
+from jaxcnn.runs.keeper import IMAGES, Keeper
+from jaxcnn.runs.saving import check_savable, layer_types, load
+from jaxcnn.training.batches import count_steps
+from jaxcnn.training.config import Config
+from jaxcnn.training.fit import Callback, Progress, train_from
+from jaxcnn.training.optimizers import with_knobs
+from jaxcnn.training.run import Run, flag_lines
+from jaxcnn.training.trainer import Trainer
+
+
+def train(
+    config: Config,
+    data: Dataset,
+    callback: Callback | None = None,
+    *,
+    out: str | os.PathLike[str] | None = None,
+    resume: bool = False,
+    checkpoint_seconds: float | None = None,
+) -> Run:
+    """`fit` with the optimiser, schedule, augmentation and first weights that `config` names.
+
+    With `out`, the run is saved there, and so are checkpoints from which `resume` goes on.
+    """
+    if out is None:
+        if resume:
+            raise Error("Give the folder to resume from as out.")
+        trainer = make_trainer(config, data, flags_of(config, data))
+        return train_from(trainer, trainer.start(), callback)
+    with Keeper(
+        Path(out).expanduser(), flags_of(config, data), resume, checkpoint_seconds
+    ) as keeper:
+        return train_kept(keeper, config, data, callback)
+
+
+def train_kept(keeper: Keeper, config: Config, data: Dataset, callback: Callback | None) -> Run:
+    if keeper.is_finished:
+        return load(keeper.folder, layer_types(config.model))
+
+    def watch(progress: Progress) -> None:
+        keeper.watch(progress)
+        if callback is not None:
+            callback(progress)
+
+    check_savable(config.model)
+    trainer = make_trainer(config, data, keeper.flags)
+    run = train_from(trainer, keeper.latest(trainer.start()), watch)
+    keeper.finish(run)
+    return run
+
+
+def make_trainer(config: Config, data: Dataset, flags: tuple[str, ...]) -> Trainer:
+    data = data.with_val() if config.validates else data
+    steps = count_steps(len(data.train), config.batch_size, config.epochs)
+    weighted = [row.node.name for row in summarize(config.model, data.shape) if row.multiply_adds]
+    optimizer = with_knobs(
+        config.optimizer, config.schedule, config.warmup, steps, config.momentum,
+        hidden=frozenset(weighted[1:-1]),
+    )  # fmt: skip
+    knobs = {"learning_rate": config.learning_rate, "weight_decay": config.weight_decay}
+    weights = first_weights(config, data)
+    return Trainer(
+        config.model, data, optimizer, config, config.augment(), weights, flags, knobs=knobs
+    )
+
+
+def flags_of(config: Config, data: Dataset) -> tuple[str, ...]:
+    """The lines of config.flags."""
+    return *flag_lines(data.flags() | vars(config)), IMAGES + data.fingerprints

@@ -1,0 +1,87 @@
+"""Continuing from trained weights on new data."""
+
+from collections.abc import Iterable
+from dataclasses import replace
+
+import jax
+import numpy as np
+
+from jaxcnn.data.dataset import Dataset
+from jaxcnn.data.traits import Traits
+from jaxcnn.errors import ModelError
+from jaxcnn.layers import Dense, Layer, Sequential
+from jaxcnn.model.core import Tree
+from jaxcnn.model.graph import all_nodes, to_graph
+from jaxcnn.model.sections import head_start
+from jaxcnn.model.shapes import summarize
+from jaxcnn.recipes import resnet
+from jaxcnn.runs.saving import layer_types, load
+from jaxcnn.training.config import Config
+from jaxcnn.training.run import Run
+
+
+def resnet18(data: Traits) -> Config:
+    """For a few hundred photographs: a new last layer on ResNet-18, trained on ImageNet."""
+    return continuing(resnet.HUB_NAME, data, freeze="body")
+
+
+def continuing(source: str, data: Traits, freeze: str | None, model: Layer | None = None) -> Config:
+    """Settings that fit a last layer alone, or else that move trained weights gently."""
+    model = model or model_from(source, data)
+    batch_size = 32 if data.count < 5000 else 128
+    per_epoch = -(-data.count // batch_size)
+    if freeze == "body":
+        epochs, rate, decay = max(10, round(640 / per_epoch)), 0.001, 0.0
+    else:
+        epochs, rate, decay = min(max(2, round(100 / per_epoch)), 30), 0.0005, 0.01
+    return Config(
+        model, init_from=source, freeze=freeze, epochs=epochs, batch_size=batch_size,
+        learning_rate=rate, weight_decay=decay, schedule="linear", warmup=0.1,
+    )  # fmt: skip
+
+
+def model_from(source: str, data: Traits) -> Layer:
+    """The source's model, with an output for each class of the new data."""
+    if resnet.is_resnet(source):
+        model = resnet.network(data.shape, 1000)
+    elif len((origin := load(source)).classes) == data.classes:
+        return origin.model
+    else:
+        model = origin.model
+    graph = to_graph(model)
+    layers, place = [node.layer for node in graph], head_start(graph)
+    width = "units" if isinstance(layers[place], Dense) else "maps"
+    # From zeros, a new layer sends back no noise that would spoil the trained ones.
+    layers[place] = replace(layers[place], **{width: data.classes, "initializer": "zeros"})
+    return Sequential(*layers)
+
+
+def first_weights(config: Config, data: Dataset) -> tuple[Tree, Tree]:
+    """The arrays of `config.init_from`, less those of the head unless the classes are the same."""
+    if config.init_from is None:
+        return {}, {}
+    origin = _open(config.init_from, data.shape[-1], layer_types(config.model))
+    graph = to_graph(config.model)
+    kept = graph if origin.classes == data.classes else graph[: head_start(graph)]
+    names = {node.name for node in all_nodes(kept)}
+    for row in summarize(config.model, data.shape):
+        name = row.node.name
+        found = origin.params.get(name, {}), origin.state.get(name, {})
+        if name in names and _shapes(found) != _shapes((row.params, row.state)):
+            raise ModelError(
+                f"{config.init_from} has no weights that fit {name} = {row.node.layer!r}. It takes "
+                f"images of shape {origin.input_shape}, and these have {data.shape}; with a model "
+                "of your own, begin it with the same layers."
+            )
+    params, state = (
+        {n: tree[n] for n in names & {*tree}} for tree in (origin.params, origin.state)
+    )
+    return params, state
+
+
+def _open(source: str, channels: int, layers: Iterable[type[Layer]]) -> Run:
+    return resnet.pretrained(source, channels) if resnet.is_resnet(source) else load(source, layers)
+
+
+def _shapes(trees: tuple) -> list:
+    return [(path, np.shape(leaf)) for path, leaf in jax.tree.leaves_with_path(trees)]

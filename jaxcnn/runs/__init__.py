@@ -1,0 +1,1 @@
+"""Runs on disk: finished ones, and the checkpoints of those in training."""

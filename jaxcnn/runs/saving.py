@@ -1,0 +1,130 @@
+"""A finished run: a folder with model.safetensors, config.flags and metrics.jsonl."""
+
+import json
+import os
+import shlex
+from collections.abc import Iterable
+from dataclasses import asdict, replace
+from pathlib import Path
+
+import jax
+
+from jaxcnn.data.pen import Pen
+from jaxcnn.errors import ModelError, RunError
+from jaxcnn.layers import Layer
+from jaxcnn.model.core import check_fit
+from jaxcnn.model.graph import all_nodes, to_graph
+from jaxcnn.model.notation import parse_model
+from jaxcnn.model.shapes import summarize
+from jaxcnn.runs.container import as_tree, naming, pack, unpack, write_atomically
+from jaxcnn.training.run import Metrics, Run
+
+WEIGHTS, FLAGS, METRICS = FILES = ("model.safetensors", "config.flags", "metrics.jsonl")
+
+
+def save(run: Run, folder: str | os.PathLike[str]) -> None:
+    """Write the run into `folder`, which is made if need be and must not hold a run already."""
+    folder = Path(folder).expanduser()
+    check_savable(run.model)
+    with naming(folder):
+        refuse_used(folder)
+        folder.mkdir(parents=True, exist_ok=True)
+        try:
+            write_run(run, folder)
+        except BaseException:
+            for name in FILES:
+                (folder / name).unlink(missing_ok=True)
+            raise
+
+
+def load(folder: str | os.PathLike[str], layers: Iterable[type[Layer]] = ()) -> Run:
+    """Open a saved run. `layers` admits layer classes of your own; nothing is ever imported."""
+    folder = Path(folder).expanduser()
+    folder = folder.parent if folder.name == WEIGHTS else folder
+    with naming(folder):
+        if not (folder / WEIGHTS).is_file():
+            if (folder / FLAGS).is_file():
+                raise RunError(f"Its training is not finished. {how_to_resume(folder)}")
+            raise RunError(f"There is no {WEIGHTS} here. Give a folder that training has saved.")
+        run = _read_weights(folder / WEIGHTS, layers)
+        try:
+            history = tuple(Metrics(**json.loads(line)) for line in read_lines(folder / METRICS))
+        except (TypeError, ValueError):
+            raise RunError(f"{METRICS} is damaged. Delete it to open the run without it.") from None
+        return replace(run, history=history, flags=read_lines(folder / FLAGS))
+
+
+def write_run(run: Run, folder: Path) -> None:
+    """The weights come last: they mark a run as finished."""
+    check_fit(run.model, run.params, run.state, run.input_shape)
+    write_lines(folder / FLAGS, run.flags)
+    write_history(folder, run.history)
+    metadata = {"model": repr(run.model), "classes": json.dumps(run.classes)}
+    metadata["input"] = json.dumps(describe_input(run))
+    metadata["training"] = json.dumps({"loss": run.loss, "seconds": run.seconds})
+    write_atomically(folder / WEIGHTS, pack({"params": run.params, "state": run.state}, metadata))
+
+
+def describe_input(run: Run) -> dict:
+    described = {"shape": run.input_shape, "divide_by": 255, "views": run.views, "white": run.white}
+    return described | {"pen": run.pen and asdict(run.pen)}
+
+
+def write_history(folder: Path, history: Iterable[Metrics]) -> None:
+    known = ({name: x for name, x in vars(record).items() if x is not None} for record in history)
+    write_lines(folder / METRICS, map(json.dumps, known))
+
+
+def write_lines(path: Path, lines: Iterable[str]) -> None:
+    write_atomically(path, "".join(f"{line}\n" for line in lines).encode(errors="surrogateescape"))
+
+
+def read_lines(path: Path) -> tuple[str, ...]:
+    """The weights file alone is a usable run, so the other files may be missing."""
+    text = path.read_text("utf-8-sig", errors="surrogateescape") if path.exists() else ""
+    return tuple(line for line in text.splitlines() if line.strip())
+
+
+def refuse_used(folder: Path) -> None:
+    if (folder / FLAGS).exists() and not (folder / WEIGHTS).exists():
+        raise RunError(f"It already holds a run, which is not finished. {how_to_resume(folder)}")
+    if any((folder / name).exists() for name in FILES):
+        raise RunError("It already holds a run. Choose another folder, or delete this one.")
+
+
+def how_to_resume(folder: Path) -> str:
+    return f"To go on: jaxcnn train --resume --out={shlex.quote(str(folder))}"
+
+
+def check_savable(model: Layer) -> None:
+    try:
+        restorable = parse_model(repr(model), layer_types(model)) == model
+    except ModelError:
+        restorable = False
+    if not restorable:
+        raise RunError(
+            f"{model!r} cannot be saved, because it cannot be read back from that text. "
+            "A layer's settings must be numbers, strings, None or tuples of them."
+        )
+
+
+def layer_types(model: Layer) -> list[type[Layer]]:
+    return [type(node.layer) for node in all_nodes(to_graph(model))]
+
+
+def _read_weights(path: Path, layers: Iterable[type[Layer]]) -> Run:
+    arrays, metadata = unpack(path, remedy="Copy it again.")
+    model = parse_model(metadata["model"], layers)
+    classes, inputs, training = (json.loads(metadata[k]) for k in ("classes", "input", "training"))
+    shape, views = tuple(inputs["shape"]), tuple(map(tuple, inputs["views"]))
+    rows = summarize(model, shape)
+    needed = {
+        "params": {row.node.name: row.params for row in rows if row.params},
+        "state": {row.node.name: row.state for row in rows if row.state},
+    }
+    # Format version 1 has neither a pen nor a white.
+    pen, white = inputs.get("pen") and Pen(**inputs["pen"]), inputs.get("white")
+    return Run(
+        model, **jax.device_put(as_tree(arrays, needed)), classes=tuple(classes),
+        input_shape=shape, views=views, pen=pen, white=white, **training,
+    )  # fmt: skip
