@@ -2,6 +2,7 @@ import jax
 import pytest
 
 import jaxcnn as jc
+from jaxcnn.cli import main as entry
 
 # Recent GPUs multiply float32 matrices in a shorter format unless told otherwise.
 jax.config.update("jax_default_matmul_precision", "highest")
@@ -32,3 +33,19 @@ def compilations():
     jax.monitoring.register_event_duration_secs_listener(record)
     yield events
     jax.monitoring.unregister_event_duration_listener(record)
+
+
+@pytest.fixture
+def command(capsys, tmp_path, monkeypatch):
+    """Runs the command in this process, in an empty folder. Gives (status, stdout, stderr)."""
+    monkeypatch.chdir(tmp_path)
+    monkeypatch.setattr(entry, "use_compilation_cache", lambda: None)
+    return lambda *arguments: (entry.main(list(map(str, arguments))), *capsys.readouterr())
+
+
+@pytest.fixture(scope="session")
+def digits(mini, tmp_path_factory):
+    """The folder of a default run."""
+    folder = tmp_path_factory.mktemp("digits")
+    jc.train(jc.recipe(None, mini), mini, out=folder)
+    return folder

@@ -4,6 +4,7 @@ from dataclasses import dataclass
 import jax
 import jax.numpy as jnp
 import numpy as np
+from PIL import Image
 
 import jaxcnn as jc
 
@@ -42,3 +43,16 @@ def random_data(count=12, shape=(6, 6, 1), classes=3):
 
 def idx_bytes(array):
     return struct.pack(f">HBB{array.ndim}I", 0, 8, array.ndim, *array.shape) + array.tobytes()
+
+
+def write_pictures(folder, counts, size=(8, 8), channels=3):
+    """So many different PNG files in each named subfolder, whose number is in their first pixel."""
+    for place, (name, count) in enumerate(counts.items()):
+        (folder / name).mkdir(parents=True, exist_ok=True)
+        for index in range(count):
+            pixels = np.random.default_rng([place, index]).integers(
+                0, 256, (*size, channels), np.uint8
+            )
+            pixels[0, 0] = place
+            Image.fromarray(pixels.squeeze()).save(folder / name / f"{index}.png")
+    return folder

@@ -12,6 +12,7 @@ from absl import flags
 import jaxcnn as jc
 from jaxcnn.cli import opening
 from jaxcnn.errors import DataError
+from jaxcnn.insight.tracing import EXAMPLES, clear_example
 from jaxcnn.runs.container import naming
 from jaxcnn.training.inference import test_images
 
@@ -30,10 +31,10 @@ def run(values: flags.FlagValues, folder: str, image: str | None = None) -> None
 
     trained = opening.open_run(folder, values.handwriting)
     if image is None:
-        split = test_images(trained, opening.trained_on(trained, "name a picture"))
-        explanation = jc.explain(
-            trained, split.images[0], values.label or split.classes[split.labels[0]]
-        )
+        source = opening.trained_on(trained, "name a picture")
+        split = test_images(trained, source)[:EXAMPLES].relabelled(trained.classes)
+        example, label = clear_example(split, jc.predict(trained, split.images))
+        explanation = jc.explain(trained, example, values.label or label)
     else:
         explanation = jc.explain(trained, image, values.label)
         if trained.is_blank(explanation.image[None])[0]:

@@ -61,8 +61,11 @@ def find_marks(grey: np.ndarray) -> list[Mark]:
     page = ndimage.gaussian_filter(grey.astype(np.float32), min(max(grey.shape) / 110, 0.9))
     rim = np.concatenate([page[0], page[-1], page[:, 0], page[:, -1]])
     paper = np.median(rim)
-    if np.abs(rim - paper).max() < 6 and abs(np.median(page) - paper) < 6:  # evenly lit
-        return _marks(np.abs(page - paper) / max(paper, page.max(), _DIM))
+    contrast, is_paper = np.abs(page - paper) / max(page.max(), _DIM), np.abs(rim - paper) < 6
+    if is_paper.all() and abs(np.median(page) - paper) < 6:  # evenly lit
+        return _marks(contrast)
+    if is_paper.mean() > 0.4 and _is_cropped(marks := _marks(contrast, bands=True), page.shape):
+        return marks
     return max((_on_uneven_paper(page, dark) for dark in (True, False)), key=_likeness_to_strokes)
 
 
@@ -116,12 +119,12 @@ def _share_on_paper(mark: Mark, above_ink: np.ndarray) -> float:
     return 0 if mark.at_edge and mark.slenderness < 9 else float(share)
 
 
-def _marks(contrast: np.ndarray) -> list[Mark]:
+def _marks(contrast: np.ndarray, bands: bool = False) -> list[Mark]:
     side = max(contrast.shape)
     inner = contrast[tuple(slice(n // 20, n - n // 20) for n in contrast.shape)].ravel()
     # The strongest few pixels may be a speck of dirt.
     rank = min(side // 6 + 1, len(inner))
-    ink, grain = np.partition(inner, -rank)[-rank], np.median(inner[::7])
+    ink, grain = np.partition(inner, -rank)[-rank], np.percentile(inner[::7], 25 if bands else 50)
     if ink < max(_FAINTEST, 3.5 * grain):
         return []
     regions, _ = ndimage.label(contrast > grain + _INKED * (ink - grain), np.ones((3, 3)))
@@ -132,7 +135,8 @@ def _marks(contrast: np.ndarray) -> list[Mark]:
         points = np.array(np.nonzero(regions[boxes[index]] == index + 1)) + corner
         edges = np.sum(points.min(1) == 0) + np.sum(points.max(1) + 1 == contrast.shape)
         mark = Mark(points, contrast[*points], bool(edges))
-        if not (edges and _is_border(mark, edges, np.array(contrast.shape))):
+        is_band = edges > 1 and not bands and _is_straight(mark)
+        if not (is_band or (edges and _is_frame(mark, np.array(contrast.shape)))):
             marks.append(mark)
     marks.sort(key=lambda mark: -mark.weight)
     return marks if _has_writing(marks, contrast.shape) else []
@@ -145,14 +149,23 @@ def _has_writing(marks: list[Mark], page: tuple[int, ...]) -> bool:
     return any(mark.size > min(side / 5, 3 * stroke_width(mark.mask())) for mark in large)
 
 
-def _is_border(mark: Mark, edges: int, page: np.ndarray) -> bool:
-    """Whether a mark that touches so many `edges` is a frame, a ruled line or a band of shadow."""
+def _is_frame(mark: Mark, page: np.ndarray) -> bool:
     distance = np.minimum(mark.points, page[:, None] - 1 - mark.points) / page[:, None]
-    if distance.min(0).max() < 0.06:
-        return True
-    spread = np.linalg.eigvalsh(np.cov(mark.points, bias=True))[0] ** 0.5
-    is_straight = spread < 0.6 * stroke_width(mark.mask())
-    return bool(edges > 1 and is_straight and page[0] < 2 * page[1])  # or it is a cropped 1
+    return bool(distance.min(0).max() < 0.06)
+
+
+def _is_straight(mark: Mark) -> bool:
+    """As a ruled line or a band of shadow is."""
+    spread = max(np.linalg.eigvalsh(np.cov(mark.points, bias=True))[0], 0) ** 0.5
+    return bool(spread < 0.6 * stroke_width(mark.mask()))
+
+
+def _is_cropped(marks: list[Mark], page: tuple[int, ...]) -> bool:
+    """Whether the picture was cut close round one symbol, which leaves little paper to go by."""
+    if not marks or sum(mark.weight for mark in marks) > 1.5 * marks[0].weight:
+        return False
+    fills = ((marks[0].high - marks[0].low) / page).min() > 0.85
+    return bool(fills and marks[0].slenderness > 5 and marks[0].contrast.mean() > 0.3)
 
 
 def _likeness_to_strokes(marks: list[Mark]) -> float:

@@ -115,9 +115,9 @@ def _conv(graph: Builder, inputs: list, shapes: list, **settings: Any) -> Tensor
     # The builder takes every array as channels-last.
     w = np.transpose(w, kernel).transpose(0, 2, 3, 1)
     return graph.add(
-        "Conv", x, w, channels_first=True, kernel_shape=w.shape[1:3], pads=_pads(settings["padding"]),
-        strides=settings["window_strides"], dilations=settings["rhs_dilation"],
-        group=settings["feature_group_count"],
+        "Conv", x, w, channels_first=True, kernel_shape=w.shape[1:3],
+        pads=_pads(settings["padding"]), strides=settings["window_strides"],
+        dilations=settings["rhs_dilation"], group=settings["feature_group_count"],
     )  # fmt: skip
 
 
@@ -176,6 +176,17 @@ def _slice(graph: Builder, inputs: list, shapes: list, **settings: Any) -> Tenso
     return graph.add("Slice", inputs[0], *(np.array(own, np.int64) for own in bounds))
 
 
+def _gather(graph: Builder, inputs: list, shapes: list, **settings: Any) -> Tensor:
+    """With a free batch size, that is what JAX makes of a slice such as x[:, 2:5]."""
+    if isinstance(inputs[1], Tensor) or len(shapes[1]) != 1:
+        raise _UnsupportedError("gather")
+    starts = np.zeros(len(shapes[0]), np.int64)
+    starts[list(settings["dimension_numbers"].start_index_map)] = inputs[1]
+    ends = [start + size for start, size in zip(starts.tolist(), settings["slice_sizes"])]
+    part = _slice(graph, inputs, shapes, start_indices=starts, limit_indices=ends, strides=None)
+    return graph.add("Reshape", part, _with_free_batch(shapes[-1]))
+
+
 def _reverse(graph: Builder, inputs: list, shapes: list, dimensions: tuple) -> Tensor:
     back = np.full(len(dimensions), -1, np.int64)
     return graph.add("Slice", inputs[0], back, back * 2**62, np.array(dimensions, np.int64), back)
@@ -200,6 +211,7 @@ _RULES: dict[str, Callable[..., Tensor]] = {
     "concatenate": lambda graph, xs, _, dimension: graph.add("Concat", *xs, axis=dimension),
     "conv_general_dilated": _conv,
     "dot_general": _dot,
+    "gather": _gather,
     "pad": _pad,
     "reduce_window_max": lambda graph, xs, _, **settings: _pool("MaxPool", graph, xs[0], settings),
     "reduce_window_sum": _sum_pool,

@@ -18,7 +18,7 @@ from jaxcnn.training.run import Run
 MOST_TILES = 64
 SIGNED = ("#1d4e9e", "#7fb0dc", "#f7f7f7", "#f0a07c", "#a8182c")
 POSITIVE = ("#0b0b1e", "#46207a", "#b5367a", "#fb8d5c", "#fcf9c4")
-_GAP = (128, 128, 128, 0)
+_GAP = (128, 136, 150, 255)  # It shows on a light page, a dark page and either colour scale.
 
 
 @dataclass(frozen=True, eq=False)
@@ -87,14 +87,15 @@ def viewable(image: np.ndarray) -> np.ndarray:
 
 
 def mosaic(tiles: np.ndarray, columns: int | None = None) -> np.ndarray:
-    """RGB tiles side by side as RGBA, with clear gaps; about twice as wide as high."""
+    """RGB tiles side by side as RGBA, with lines between; about twice as wide as high."""
     # Small tiles are enlarged, so that the gaps are thin beside them.
-    zoom = ceil(16 / max(tiles.shape[1:3]))
+    zoom = ceil(24 / max(tiles.shape[1:3]))
     tiles = tiles.repeat(zoom, 1).repeat(zoom, 2)
     count, height, width, _ = tiles.shape
     rows = ceil(count / columns) if columns else max(1, round(sqrt(count * width / height / 2.5)))
     columns, gap = ceil(count / rows), ceil(max(height, width) / 24)
-    cells = np.full((rows * columns, height + gap, width + gap, 4), _GAP, np.uint8)
+    cells = np.zeros((rows * columns, height + gap, width + gap, 4), np.uint8)
+    cells[:count] = _GAP
     cells[:count, :height, :width] = np.concatenate([tiles, np.full_like(tiles[..., :1], 255)], -1)
     sheet = cells.reshape(rows, columns, *cells.shape[1:]).swapaxes(1, 2)
     return sheet.reshape(rows * (height + gap), -1, 4)[:-gap, :-gap]
@@ -126,7 +127,7 @@ def _maps(name: str, title: str, text: str, values: np.ndarray, signed: bool = F
         tiles, what = values.reshape(-1, 1, 1)[: 16 * MOST_TILES], "numbers"
         count, columns = values.size, max(10, ceil(sqrt(4 * len(tiles))))
     caption = f"{text}: {_some(len(tiles), count)} {what}."
-    return _panel(name, title, caption, tiles, signed, columns)
+    return _panel(name, title, caption.replace(": 1 maps", ": 1 map"), tiles, signed, columns)
 
 
 def _filters(row: LayerSummary, w: np.ndarray, kind: str, text: str) -> Panel:

@@ -13,7 +13,7 @@ import numpy as np
 from jaxcnn.data.dataset import Dataset, Split
 from jaxcnn.insight import panels
 from jaxcnn.insight.templating import render
-from jaxcnn.insight.tracing import explain
+from jaxcnn.insight.tracing import clear_example, explain
 from jaxcnn.model.shapes import summarize
 from jaxcnn.runs.container import naming, write_atomically
 from jaxcnn.training.augment import Augment
@@ -43,8 +43,7 @@ def write_report(
         probabilities = predict(run, split.images)
     answers = probabilities.argmax(axis=1)
     score = Evaluation.of(answers, split)
-    example = int(np.argmax(answers == split.labels))
-    explanation = explain(run, split.images[example], run.classes[split.labels[example]])
+    explanation = explain(run, *clear_example(split, probabilities))
     path = Path(path).expanduser()
     page = render(
         "report.html",

@@ -12,6 +12,7 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array, lax
 
+from jaxcnn.data.dataset import Split
 from jaxcnn.data.images import as_images
 from jaxcnn.data.inputs import read_images
 from jaxcnn.data.labels import listing
@@ -24,6 +25,7 @@ from jaxcnn.ops import losses
 from jaxcnn.training.inference import predict
 from jaxcnn.training.run import Run
 
+EXAMPLES = 8
 Maps = dict[str, Any]  # by layer name
 
 
@@ -73,6 +75,13 @@ def explain(run: Run, image: Any, label: str | int | None = None) -> Explanation
     return Explanation(
         run, given, image, probabilities, label, activations, deltas, gradients, heat, layer
     )
+
+
+def clear_example(split: Split, probabilities: np.ndarray) -> tuple[np.ndarray, str]:
+    """Of the first few images, the one that the run is surest of, and its class."""
+    labels = split.labels[:EXAMPLES]
+    index = probabilities[range(len(labels)), labels].argmax()
+    return split.images[index], split.classes[labels[index]]
 
 
 def activations(run: Run, image: np.ndarray) -> Maps:

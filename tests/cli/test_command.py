@@ -14,15 +14,7 @@ import jaxcnn as jc
 from jaxcnn.cli import main as entry
 from jaxcnn.recipes import RECIPES
 
-GLYPHS = ("--recipe=digits5x5", "--epochs=2")
-
-
-@pytest.fixture
-def command(capsys, tmp_path, monkeypatch):
-    """Runs the command in this process, in an empty folder. Gives (status, stdout, stderr)."""
-    monkeypatch.chdir(tmp_path)
-    monkeypatch.setattr(entry, "use_compilation_cache", lambda: None)
-    return lambda *arguments: (entry.main(list(map(str, arguments))), *capsys.readouterr())
+GLYPHS = ("--recipe=digits5x5", "--epochs=2", "--noreport")
 
 
 def python(*arguments, cwd):
@@ -50,6 +42,7 @@ def test_from_nothing_to_a_prediction(command, tmp_path, mini):
     rows = list(csv.DictReader(Path("answers.csv").read_text().splitlines()))
     assert [row["input"] for row in rows] == ["'=digit.png", *(f"more.npz[{i}]" for i in range(3))]
     assert [int(row["label"]) for row in rows[1:]] == mini.test.labels[:3].tolist()
+    assert Path("runs/fast-1/report.html").stat().st_size > 50_000
     assert "conv3" in command("summary", "runs/fast-1")[1]
 
 
@@ -95,6 +88,13 @@ def test_a_flagfile_as_people_write_it(command):
         (["train", "--model=Conv(8, 40)"], "conv1"),
         (["train", *GLYPHS, "--learning_rate=1e30", "--out=a"], "finite at step"),
         (["train", "mnist"], "Cannot use 'mnist'"),
+        (["train", "--resume"], "with --out"),
+        (["train", "--resume", "--out=a"], "nothing to resume"),
+        (["train", "--freeze=conv7"], "Cannot freeze 'conv7'"),
+        (["train", "--finetune"], "nothing to fine-tune"),
+        (["train", "--init_from=nowhere"], "There is no model.safetensors"),
+        (["train", "--processes=2"], "need the same --out"),
+        (["sweep", "--learning_rates=fast"], "Give numbers"),
         (["evaluate"], "Usage: jaxcnn evaluate RUN"),
         (["evaluate", "nowhere"], "nowhere: There is no model.safetensors"),
         (["summary", "--input_shape=28"], "like 28,28,1"),
@@ -108,7 +108,7 @@ def test_a_mistake_gets_one_message_and_leaves_nothing(command, arguments, messa
 
 
 def test_a_recipe_without_data_asks_for_some(command):
-    assert "pass --data" in command("train", "--recipe=cifar")[2]
+    assert "pass --data" in command("train", "--recipe=resnet18")[2]
 
 
 def test_help_and_recipes(command):
@@ -127,7 +127,7 @@ before = dict(jax.config.values), set(flags.FLAGS)
 import jaxcnn, jaxcnn.cli.main
 assert before == (dict(jax.config.values), set(flags.FLAGS))
 assert not xla_bridge.backends_are_initialized()
-assert not {"matplotlib", "PIL", "pooch"} & set(sys.modules)
+assert not {"matplotlib", "PIL", "pooch", "flask", "onnx"} & set(sys.modules)
 """
     result = python("-c", script, cwd=tmp_path)
     assert result.returncode == 0, result.stderr

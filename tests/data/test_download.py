@@ -8,8 +8,7 @@ import numpy as np
 import pytest
 
 import jaxcnn as jc
-from jaxcnn.data.download import DOWNLOADS, Download
-from jaxcnn.data.idx import FILES
+from jaxcnn.data.download import DOWNLOADS, IDX_FILES, Download
 from tests.helpers import idx_bytes
 
 
@@ -20,8 +19,8 @@ def mirrors(tmp_path, monkeypatch):
     contents = [gzip.compress(idx_bytes(array)) for array in arrays]
     for folder, extra in ("good", b""), ("corrupt", b"!"):
         (tmp_path / folder).mkdir()
-        for name, content in zip(FILES, contents):
-            (tmp_path / folder / f"{name}.gz").write_bytes(content + extra)
+        for name, content in zip(IDX_FILES, contents):
+            (tmp_path / folder / name).write_bytes(content + extra)
     handler = partial(SimpleHTTPRequestHandler, directory=tmp_path)
     monkeypatch.setenv("JAXCNN_CACHE", str(tmp_path / "cache"))
     monkeypatch.setenv("no_proxy", "127.0.0.1")
@@ -49,6 +48,6 @@ def test_falls_back_to_a_good_mirror_and_downloads_once(mirrors, capsys):
 @pytest.mark.parametrize(("folder", "reason"), [("absent", "HTTPError"), ("corrupt", "checksum")])
 def test_failure_says_what_to_fetch_and_keeps_nothing(mirrors, tmp_path, folder, reason):
     mirrors(folder)
-    with pytest.raises(jc.Error, match=f"{reason}.*t10k-labels-idx1-ubyte.gz.*--data=FOLDER"):
+    with pytest.raises(jc.Error, match=f"{reason}.*t10k-labels-idx1-ubyte.gz.*--data=PATH"):
         jc.load_data("mnist")
     assert not list((tmp_path / "cache" / "mnist").iterdir())

@@ -4,9 +4,10 @@ import numpy as np
 import pytest
 
 import jaxcnn as jc
-from jaxcnn.data.idx import FILES
+from jaxcnn.data.download import IDX_FILES
 from tests.helpers import idx_bytes
 
+FILES = [name.removesuffix(".gz") for name in IDX_FILES]
 IMAGES = np.random.default_rng(0).integers(0, 256, (6, 5, 4), np.uint8)
 LABELS = np.uint8([0, 1, 2, 2, 1, 0])
 ARRAYS = {"x_train": IMAGES, "y_train": LABELS, "x_test": IMAGES[:2], "y_test": LABELS[2:4]}
@@ -96,11 +97,12 @@ def test_bad_npz(tmp_path, changes, message):
 
 def test_missing_things_are_named(tmp_path):
     np.savez(tmp_path / "other.npz", images=IMAGES)
+    np.savez(tmp_path / "odd.npz", pixels=IMAGES)
     (tmp_path / "text.npz").write_text("hello")
     for name, message in [
-        ("other.npz", "needs the arrays x_train.*has images"),
+        ("other.npz", "no labels"),
         ("text.npz", "not a whole .npz"),
-        ("", "needs train-images-idx3-ubyte"),
+        ("odd.npz", "needs arrays named like x_train.*has pixels"),
         ("minst", "no such data.*mnist-mini"),
     ]:
         with pytest.raises(jc.Error, match=message):

@@ -4,7 +4,8 @@ import pytest
 
 import jaxcnn as jc
 from jaxcnn.recipes import RECIPES
-from jaxcnn.training.optimizers import OPTIMIZERS, make_optimizer, make_schedule
+from jaxcnn.training.config import OPTIMIZERS
+from jaxcnn.training.optimizers import make_optimizer, make_schedule
 from tests.helpers import random_data
 
 
@@ -47,3 +48,16 @@ def test_a_recipe_follows_the_classes_and_never_mirrors_unknown_data(name):
 
 def test_fast_takes_more_epochs_over_fewer_images(mini):
     assert jc.recipe("fast", mini).epochs > jc.recipe("fast").epochs
+
+
+@pytest.mark.parametrize("seed", range(12))
+def test_with_no_name_any_data_gets_a_network_that_fits(seed):
+    random = np.random.default_rng(seed)
+    shape = (*random.integers(1, 90, 2).tolist(), int(random.choice([1, 2, 3])))
+    data = random_data(count=8, shape=shape if shape[0] > 3 else (*shape[:2], 1), classes=4)
+    config = jc.recipe(None, data)
+    assert jc.summarize(config.model, data.shape)[-1].output_shape == (4,) and not config.flip
+
+
+def test_with_no_name_digits_get_the_fast_recipe(mini):
+    assert jc.recipe(None, mini) == jc.recipe("fast", mini)

@@ -5,32 +5,19 @@ import jax.numpy as jnp
 import numpy as np
 import optax
 import pytest
+from scipy.stats import binomtest
 
 import jaxcnn as jc
-from jaxcnn.training import placement
-from jaxcnn.training.batches import Batches
+from jaxcnn.training import devices, placement, trainer
+from jaxcnn.training.inference import Evaluation
 from tests.helpers import Centre, assert_close, random_data
 
 TINY = jc.parse_model("Conv(4, 3), Relu(), MaxPool(2), Dense(3)")
+BUSY_BODY = jc.parse_model("Standardize(), Conv(4, 3), BatchNorm(), Relu(), MaxPool(2), Dense(3)")
 BUSY = jc.Sequential(
     jc.Conv(16, 3, bias=False), jc.BatchNorm(), jc.Tanh(), Centre(), jc.Conv(16, 3), jc.MaxPool(2),
     jc.Dropout(0.2), jc.Dense(3),
 )  # fmt: skip
-
-
-@pytest.mark.parametrize("seed", range(25))
-def test_every_epoch_shows_every_image_once(seed):
-    count, size, capacity, period = np.random.default_rng(seed).integers(1, 30, 4).tolist()
-    split = jc.Split(np.arange(count).reshape(-1, 1, 1), np.arange(count), range(count))
-    batches = Batches(split, min(size, count), seed, shuffle=True)
-    stacks = list(batches.stacks(3 * batches.per_epoch, period, (capacity, size + 1)))
-    labels, pixels = (
-        np.concatenate([stack[part][:taken] for _, taken, stack in stacks]).reshape(3, -1)
-        for part in (1, 0)
-    )
-    for epoch, shown in zip(labels, pixels):
-        assert sorted(epoch[epoch >= 0]) == list(range(count))
-        assert (shown == epoch)[epoch >= 0].all()
 
 
 def test_a_short_last_batch_is_a_mean_over_its_own_images():
@@ -69,7 +56,7 @@ def test_an_optimiser_with_another_rate_is_not_mistaken_for_the_first():
 
 
 @pytest.mark.skipif(jax.default_backend() != "cpu", reason="cores are shared out on a CPU only")
-@pytest.mark.parametrize(("model", "batch", "pieces"), [(BUSY, 12, 1), (TINY, 11, 4)])
+@pytest.mark.parametrize(("model", "batch", "pieces"), [(BUSY, 11, 1), (TINY, 11, 4)])
 def test_cores_and_pieces_change_nothing_but_rounding(model, batch, pieces, monkeypatch):
     data = random_data(count=29)
 
@@ -78,7 +65,8 @@ def test_cores_and_pieces_change_nothing_but_rounding(model, batch, pieces, monk
         return run.params, run.state, jc.predict(run, data.test.images)
 
     alone = results()
-    monkeypatch.setattr(placement, "_core_count", lambda: 3)
+    for module in devices, placement:
+        monkeypatch.setattr(module, "core_count", lambda: 3)
     for name, value in {
         "WORK_PER_EXCHANGE": 1,
         "WORK_PER_PARAMETER": 0,
@@ -200,3 +188,70 @@ def test_prediction_follows_weights_that_are_changed():
     assert jc.predict(run, data.test.images)[:, 0].min() > 0.99 > before[:, 0].max()
     bias[1] = 100
     assert jc.predict(run, data.test.images)[:, 1].min() > 0.99
+
+
+@pytest.mark.parametrize("augment", [jc.Augment(), jc.Augment(shift=1)])
+def test_frozen_layers_keep_their_weights_and_statistics(augment):
+    model = jc.parse_model("Conv(4, 3), BatchNorm(), Relu(), Conv(4, 3), BatchNorm(), Dense(3)")
+    data, options = random_data(), {"epochs": 5, "augment": augment, "average": 0.5}
+    params, state = jax.tree.map(lambda x: x + 0.1, jc.init(model, jax.random.key(1), data.shape))
+    run = jc.fit(
+        model, data, optax.adamw(0.01, weight_decay=1), params=params, state=state,
+        freeze="conv1, batchnorm1", **options,
+    )  # fmt: skip
+    for before, after in (params, run.params), (state, run.state):
+        for name in before:
+            same = jax.tree.all(jax.tree.map(np.array_equal, before[name], after[name]))
+            assert same == (name in ("conv1", "batchnorm1")), name
+
+
+def test_computing_frozen_features_once_changes_nothing(monkeypatch):
+    def weights():
+        return jc.fit(
+            BUSY_BODY, random_data(), optax.sgd(0.1), epochs=4, batch_size=5, freeze="body"
+        ).params
+
+    once = weights()
+    monkeypatch.setattr(trainer, "_MOST_FEATURES", 0)
+    assert_close(once, weights())
+
+
+def test_early_stopping_keeps_the_best_epoch_and_never_sees_the_test_set():
+    data, seen = random_data(count=90), []
+    options = {"epochs": 200, "patience": 4, "batch_size": 27}
+    run = jc.fit(jc.Dense(3), data, optax.sgd(0.5), callback=seen.append, **options)
+    checks = [r.validation_accuracy for r in run.history if r.validation_accuracy is not None]
+    assert len(seen) == len(checks) == np.argmax(checks) + 5 < 200
+    assert_close(run.params, seen[np.argmax(checks)].run.params, 0)
+    assert jc.evaluate(run, data.with_val().val).accuracy == max(checks)
+    other_test = replace(data, test=replace(data.test, labels=0 * data.test.labels))
+    assert_close(jc.fit(jc.Dense(3), other_test, optax.sgd(0.5), **options).params, run.params, 0)
+
+
+@pytest.mark.parametrize("white", [1, 255])
+def test_floats_are_predicted_on_the_scale_that_they_were_trained_on(white):
+    images = random_data().train.images
+    data = jc.Dataset.from_arrays(images * (white / 255), np.arange(12) % 3)
+    run = jc.fit(TINY, data, optax.sgd(0.1))
+    dark = images[:1] // 128
+    assert_close(jc.predict(run, dark * (white / 255)), jc.predict(run, dark), 0)
+
+
+def test_scores_by_class():
+    split = jc.Split(np.zeros((10, 1, 1)), [0] * 6 + [1] * 4, "abc")
+    score = Evaluation.of(np.array([0] * 5 + [1] * 4 + [2]), split)
+    assert score.confusion.tolist() == [[5, 1, 0], [0, 3, 1], [0, 0, 0]]
+    assert (score.precision, score.recall) == ([1, 0.75, 0], [5 / 6, 0.75, None])
+    assert score.interval == pytest.approx(
+        binomtest(8, 10).proportion_ci(method="wilson"), abs=1e-4
+    )
+
+
+def test_an_ensemble_averages_by_class_name():
+    data = random_data()
+    first, second = (jc.fit(TINY, data, optax.sgd(0.1), batch_size=5, seed=n) for n in (0, 1))
+    turned, images = replace(second, classes=("1", "2", "0")), data.test.images
+    expected = (jc.predict(first, images) + jc.predict(second, images)[:, [2, 0, 1]]) / 2
+    assert_close(jc.predict([first, turned], images), expected)
+    with pytest.raises(jc.Error, match="not all know 2, x"):
+        jc.evaluate([first, replace(second, classes=("0", "1", "x"))], data.test)

@@ -43,7 +43,8 @@ def _part(file: File, files: list[File]) -> Part:
             head = list(itertools.islice(lines, 200))
             rows = list(_cells(head, separator))
             lines = itertools.chain(head, lines)
-            if len(rows[-1]) > 8 and all(map(_is_number, rows[-1][2:8])):
+            is_wide = len(rows[-1]) > 8
+            if is_wide and (len(rows) == 1 or all(map(_is_number, rows[-1][2:8]))):
                 return _of_pixels(file, rows, lines, separator)
             return _of_file_names(file, files, list(_cells(lines, separator)))
         except UnicodeDecodeError:

@@ -29,7 +29,7 @@ def weights(file, moment):
     ],
 )
 def test_training_steps(name, changes, tuned, mini):
-    with np.load(Path(__file__).parent / "reference" / f"{name}.npz") as file:
+    with np.load(Path(__file__).parent.parent / "reference" / f"{name}.npz") as file:
         original = dict(file)
     data = jc.load_data(name) if name == "digits5x5" else jc.Dataset(mini.train[:500], mini.test)
     config, before = jc.recipe(name, data, **changes), weights(original, "before")

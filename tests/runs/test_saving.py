@@ -6,7 +6,7 @@ import optax
 import pytest
 
 import jaxcnn as jc
-from jaxcnn import runs
+from jaxcnn.runs import container, saving
 from tests.helpers import Centre, assert_close, random_data
 
 
@@ -58,7 +58,7 @@ def test_saving_never_overwrites(run, tmp_path):
 
 def test_any_flipped_bit_or_cut_is_noticed(run, tmp_path):
     jc.save(run, tmp_path)
-    path, random = tmp_path / runs.WEIGHTS, np.random.default_rng(0)
+    path, random = tmp_path / saving.WEIGHTS, np.random.default_rng(0)
     whole = path.read_bytes()
     for place in random.integers(len(whole), size=200):
         flipped = bytearray(whole)
@@ -71,15 +71,17 @@ def test_any_flipped_bit_or_cut_is_noticed(run, tmp_path):
 
 def test_a_newer_format_is_refused(run, tmp_path, monkeypatch):
     with monkeypatch.context() as patch:
-        patch.setattr(runs, "FORMAT_VERSION", runs.FORMAT_VERSION + 1)
+        patch.setattr(container, "FORMAT_VERSION", container.FORMAT_VERSION + 1)
         jc.save(run, tmp_path)
     with pytest.raises(jc.Error, match="Upgrade jaxcnn"):
         jc.load(tmp_path)
 
 
-def test_format_version_1_opens_for_ever(mini):
-    folder = Path(__file__).parent / "reference" / "run-v1"
+@pytest.mark.parametrize("version", range(1, container.FORMAT_VERSION + 1))
+def test_every_format_version_opens_for_ever(mini, version):
+    folder = Path(__file__).parent.parent / "reference" / f"run-v{version}"
     run = jc.load(folder)
+    assert (run.pen is not None) == (version > 1)
     expected = np.loadtxt(folder / "probabilities.txt")
     assert_close(jc.predict(run, mini.test.images[: len(expected)]), expected, 1e-4)
     assert run.classes == mini.classes and run.history and "--data=mnist-mini" in run.flags

@@ -1,0 +1,130 @@
+import errno
+import os
+import signal
+import subprocess
+import sys
+import time
+from dataclasses import replace
+
+import numpy as np
+import pytest
+
+import jaxcnn as jc
+from jaxcnn.runs.keeper import CHECKPOINT
+from jaxcnn.training.run import flag_lines
+from tests.helpers import assert_close, random_data
+
+MODEL = jc.parse_model("Conv(4, 3), BatchNorm(), Relu(), Dropout(0.2), Dense(3)")
+CONFIG = jc.Config(
+    MODEL, epochs=40, batch_size=5, schedule="cosine", warmup=0.1, shift=1, average=0.9
+)
+DATA = random_data(count=31)
+
+
+class StopError(Exception):
+    pass
+
+
+def train_until(step, folder, config=CONFIG, **options):
+    def stop(now):
+        if now.step >= step:
+            raise StopError
+
+    with pytest.raises(StopError):
+        jc.train(config, DATA, stop, out=folder, **options)
+
+
+def assert_same(run, expected):
+    assert_close((run.params, run.state), (expected.params, expected.state), 0)
+    assert run.history == expected.history
+
+
+@pytest.mark.parametrize(
+    "config", [CONFIG, replace(CONFIG, patience=12)], ids=["plain", "patience"]
+)
+def test_a_resumed_run_ends_with_the_same_bits(config, tmp_path):
+    train_until(10, tmp_path, config)
+    train_until(50, tmp_path, config, resume=True)
+    with pytest.raises(jc.Error, match=r"not finished.*--resume"):
+        jc.load(tmp_path)
+    steps = []
+    jc.train(config, DATA, lambda now: steps.append(now.step), out=tmp_path, resume=True)
+    assert steps[0] > 50
+    assert_same(jc.load(tmp_path), jc.train(config, DATA))
+    assert {path.name for path in tmp_path.iterdir()} == {
+        "config.flags",
+        "metrics.jsonl",
+        "model.safetensors",
+    }
+
+
+def test_changes_are_refused_by_name_and_cost_nothing(tmp_path):
+    train_until(10, tmp_path)
+    before = {path: path.read_bytes() for path in tmp_path.iterdir()}
+    other = replace(DATA, train=replace(DATA.train, labels=DATA.train.labels[::-1]))
+    for config, data, resume, message in [
+        (replace(CONFIG, seed=1), DATA, True, "--seed was 0 and is now 1"),
+        (CONFIG, other, True, "images or labels"),
+        (CONFIG, DATA, False, "not finished.*--resume"),
+    ]:
+        with pytest.raises(jc.Error, match=message):
+            jc.train(config, data, out=tmp_path, resume=resume)
+    assert before == {path: path.read_bytes() for path in tmp_path.iterdir()}
+
+
+def test_a_damaged_checkpoint_is_refused_and_without_it_the_run_starts_again(tmp_path):
+    train_until(10, tmp_path)
+    whole = (path := tmp_path / CHECKPOINT).read_bytes()
+    for content in whole[:-1], whole[:-1] + bytes([whole[-1] ^ 1]):
+        path.write_bytes(content)
+        with pytest.raises(jc.Error, match=f"{CHECKPOINT} is .*damaged"):
+            jc.train(CONFIG, DATA, out=tmp_path, resume=True)
+    path.unlink()
+    assert_same(jc.train(CONFIG, DATA, out=tmp_path, resume=True), jc.train(CONFIG, DATA))
+
+
+def test_a_full_disk_leaves_the_last_good_checkpoint(tmp_path, monkeypatch):
+    def full(descriptor):
+        raise OSError(errno.ENOSPC, os.strerror(errno.ENOSPC))
+
+    with monkeypatch.context() as patch, pytest.raises(jc.Error, match=r"No space.*--resume"):
+        fill = lambda now: now.step > 20 and patch.setattr(os, "fsync", full)  # noqa: E731
+        jc.train(CONFIG, DATA, fill, out=tmp_path, checkpoint_seconds=0)
+    steps = []
+    run = jc.train(CONFIG, DATA, lambda now: steps.append(now.step), out=tmp_path, resume=True)
+    assert steps[0] == 28
+    assert_same(run, jc.train(CONFIG, DATA))
+
+
+def test_two_trainers_cannot_share_a_folder(tmp_path):
+    def intrude(now):
+        with pytest.raises(jc.Error, match="Another training"):
+            jc.train(CONFIG, DATA, out=tmp_path, resume=True)
+
+    assert jc.train(CONFIG, DATA, intrude, out=tmp_path).history
+
+
+def test_real_processes_survive_signals(tmp_path):
+    np.savez(tmp_path / "a.npz", images=DATA.train.images, labels=DATA.train.labels)
+    config, folder = replace(CONFIG, epochs=3000), tmp_path / "run"
+    command = [sys.executable, "-m", "jaxcnn", "train", "--noreport", f"--out={folder}"]
+    flags, random = (
+        [*flag_lines(vars(config)), f"--data={tmp_path}/a.npz"],
+        np.random.default_rng(0),
+    )
+    for number in signal.SIGKILL, signal.SIGINT, signal.SIGKILL, signal.SIGTERM:
+        pause = "--checkpoint_seconds=" + ("0" if number == signal.SIGKILL else "1000")
+        with subprocess.Popen(
+            [*command, *flags, pause], stderr=subprocess.PIPE, text=True
+        ) as process:
+            next(line for line in process.stderr if line.startswith("step"))
+            before = (folder / CHECKPOINT).exists() and (folder / CHECKPOINT).read_bytes()
+            time.sleep(random.uniform(0, 0.03))
+            process.send_signal(number)
+            said = process.stderr.read()
+        if number != signal.SIGKILL:
+            assert process.returncode == 128 + number and f"--resume --out={folder}" in said
+            assert (folder / CHECKPOINT).read_bytes() != before
+        flags = ["--resume"]
+    subprocess.run([*command, "--resume"], check=True)
+    assert_same(jc.load(folder), jc.train(config, jc.load_data(tmp_path / "a.npz")))
