@@ -8,7 +8,6 @@ them all. Ratios compare like with like: float32 with float32, bfloat16 with bfl
 
 import importlib
 import os
-import time
 from collections.abc import Callable
 from concurrent.futures import ProcessPoolExecutor
 from contextlib import ExitStack
@@ -18,7 +17,14 @@ from typing import Any
 
 import numpy as np
 from absl import app, flags
-from measuring import keep_freed_memory, new_process, peak_megabytes, print_row, print_table_head
+from measuring import (
+    keep_freed_memory,
+    new_process,
+    peak_megabytes,
+    print_row,
+    print_table_head,
+    timed,
+)
 from workloads import HELD_OUT, MAIN, VARIED, WORKLOADS, Workload
 
 MODULES = {"jaxcnn": "jaxcnn", "torch": "torch", "keras": "keras", "jax": "textbook_jax"}
@@ -63,21 +69,21 @@ def warm_up_training(batch: int, seconds: float) -> tuple[float, float]:
         labels = np.arange(count, dtype=np.int32) % 10
         _player.work = _player.contestant.trainer(_player.random_images(count), labels)
 
-    first = _timed(lambda: (load(2), _player.work()))  # type: ignore[func-returns-value]
-    steps, taken = 2, _timed(_player.work)
+    first = timed(lambda: (load(2), _player.work()))  # type: ignore[func-returns-value]
+    steps, taken = 2, timed(_player.work)
     compiling, memory = first - taken, peak_megabytes()
     most = max(2, 250_000_000 // (batch * int(np.prod(_player.shape))))
     while taken < seconds / 2 and steps < most:
         steps = min(most, 30 * steps, int(steps * seconds / taken) + 1)
         load(steps)
         _player.work()
-        taken = _timed(_player.work)
+        taken = timed(_player.work)
     return compiling, memory
 
 
 def warm_up_prediction(count: int, seconds: float) -> tuple[float, float]:
     predict, images = _player.contestant.predictor(), _player.random_images(count)
-    first, taken = (_timed(lambda: predict(images)) for _ in range(2))
+    first, taken = (timed(lambda: predict(images)) for _ in range(2))
     calls = max(1, int(seconds / 2 / taken))
     _player.images_per_turn = count * calls
     _player.work = lambda: [predict(images) for _ in range(calls)]
@@ -85,7 +91,7 @@ def warm_up_prediction(count: int, seconds: float) -> tuple[float, float]:
 
 
 def take_turn() -> float:
-    return _player.images_per_turn / _timed(_player.work)
+    return _player.images_per_turn / timed(_player.work)
 
 
 def describe(workload: Workload) -> tuple[list, int]:
@@ -105,14 +111,8 @@ def product_rate() -> tuple[str, float]:
 
     size = 2048 if jax.default_backend() == "cpu" else 8192
     matrix = jax.random.normal(jax.random.key(0), (size, size))
-    seconds = min(_timed(lambda: (matrix @ matrix).block_until_ready()) for _ in range(8))
+    seconds = min(timed(lambda: (matrix @ matrix).block_until_ready()) for _ in range(8))
     return f"JAX {jax.__version__} on {jax.devices()[0].device_kind}", size**3 / seconds
-
-
-def _timed(function: Callable[[], Any]) -> float:
-    start = time.perf_counter()
-    function()
-    return time.perf_counter() - start
 
 
 def _contest(

@@ -5,15 +5,40 @@ import multiprocessing
 import os
 import platform
 import resource
+import subprocess
 import sys
+import time
+from collections.abc import Callable, Sequence
 from concurrent.futures import ProcessPoolExecutor
 from statistics import mean, stdev
+from tempfile import TemporaryDirectory
+from typing import Any
+
+JAXCNN = (sys.executable, "-m", "jaxcnn")
 
 
 def new_process() -> ProcessPoolExecutor:
     """A worker with memory and threads of its own."""
     os.environ["XLA_PYTHON_CLIENT_PREALLOCATE"] = "false"  # The workers share one GPU.
     return ProcessPoolExecutor(1, multiprocessing.get_context("spawn"))
+
+
+def timed(function: Callable[[], Any]) -> float:
+    start = time.perf_counter()
+    function()
+    return time.perf_counter() - start
+
+
+def whole_process(command: Sequence[str], **environment: str) -> tuple[float, float]:
+    """Its seconds and its peak megabytes. It runs in an empty folder, which is thrown away."""
+    with TemporaryDirectory() as folder:
+        start, quiet = time.perf_counter(), subprocess.DEVNULL
+        variables = os.environ | environment
+        process = subprocess.Popen(command, cwd=folder, env=variables, stdout=quiet, stderr=quiet)
+        _, status, usage = os.wait4(process.pid, 0)
+        if status:
+            raise SystemExit(f"{' '.join(command)} failed.")
+        return time.perf_counter() - start, peak_megabytes(usage)
 
 
 def keep_freed_memory() -> None:

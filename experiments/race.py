@@ -4,8 +4,6 @@ python experiments/race.py --recipe=fast --data=mnist --torch --processes
 python experiments/race.py --recipe=accurate --data=fashion-mnist
 """
 
-import os
-import subprocess
 import sys
 import time
 from contextlib import ExitStack
@@ -15,7 +13,14 @@ from tempfile import TemporaryDirectory
 
 import numpy as np
 from absl import app, flags
-from measuring import mean_and_spread, new_process, peak_megabytes, print_row, print_table_head
+from measuring import (
+    JAXCNN,
+    mean_and_spread,
+    new_process,
+    print_row,
+    print_table_head,
+    whole_process,
+)
 
 RECIPE = flags.DEFINE_string("recipe", "fast", "One of `jaxcnn recipes`.")
 DATA = flags.DEFINE_string("data", "mnist", "A name or a path, as for `jaxcnn train`.")
@@ -57,18 +62,6 @@ def with_torch(_: str, path: str, seed: int) -> tuple[float, float, float]:
     return *train_and_test(path, seed), 0
 
 
-def whole_process(command: list[str], cache: Path) -> tuple[float, float]:
-    """Its seconds and its peak megabytes. What it saves is thrown away."""
-    with TemporaryDirectory() as folder:
-        start, quiet = time.perf_counter(), subprocess.DEVNULL
-        environment = os.environ | {"JAXCNN_CACHE": str(cache)}
-        process = subprocess.Popen(command, cwd=folder, env=environment, stdout=quiet, stderr=quiet)
-        _, status, usage = os.wait4(process.pid, 0)
-        if status:
-            raise SystemExit(f"{' '.join(command)} failed.")
-        return time.perf_counter() - start, peak_megabytes(usage)
-
-
 def race(path: str) -> None:
     runners = {f"`{RECIPE.value}`": with_jaxcnn} | ({"PyTorch": with_torch} if TORCH.value else {})
     seeds = SEEDS.value or (10 if RECIPE.value == "fast" else 3)
@@ -92,13 +85,15 @@ def race(path: str) -> None:
 
 
 def race_processes(path: str) -> None:
-    ours = [sys.executable, "-m", "jaxcnn", "train", f"--recipe={RECIPE.value}", f"--data={path}"]
+    ours = [*JAXCNN, "train", f"--recipe={RECIPE.value}", f"--data={path}", "--noreport"]
     theirs = [sys.executable, str(Path(__file__).resolve().with_name("record_in_torch.py")), path]
     commands = {"jaxcnn, first time": ours, "jaxcnn, again": ours, "PyTorch": theirs}
     rounds = []
     for number in range(3):
         cache = Path(path).with_name(f"cache-{number}")
-        rounds.append([whole_process(command, cache) for command in commands.values()])
+        rounds.append(
+            [whole_process(command, JAXCNN_CACHE=str(cache)) for command in commands.values()]
+        )
     print()
     print_table_head("whole process", "seconds", "peak MB")
     for name, (seconds, memory) in zip(commands, np.median(rounds, axis=0)):

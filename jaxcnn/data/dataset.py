@@ -109,6 +109,7 @@ class Dataset:
     validation: float = 0.0  # the share of the source's training images that became `test`
     val: Split | None = None  # images to choose by, which are in neither of the others
     options: dict[str, Any] = field(default_factory=dict, repr=False)  # those of `load_data`
+    redrawn: Pen | None = None  # the form in which pictures were redrawn, if they were
 
     def __post_init__(self) -> None:
         if len(self.classes) < 2 or not len(self.train):
@@ -182,7 +183,9 @@ class Dataset:
 
     def pen(self) -> Pen | None:
         """The form of the training images, if they are handwriting like MNIST's."""
-        return None if self.options.get("handwriting") is False else Pen.of(self.train.images)
+        if self.options.get("handwriting") is False:
+            return None
+        return self.redrawn or Pen.of(self.train.images)
 
     def flags(self) -> dict[str, Any]:
         """The flags with which the command loads these images again."""

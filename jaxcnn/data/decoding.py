@@ -54,7 +54,7 @@ def read_cached(files: Sequence[File], form: Form | int) -> np.ndarray:
             return _write(files, form, target, may_be_grey=False)
         return _write(files, Form((*_usual_size(files, form), 3)), target, may_be_grey=True)
 
-    versions = _VERSION, [(*file.parts, file.version) for file in files]
+    versions = _VERSION, [(file.root, *file.parts, file.version) for file in files]
     pixels, shape = cached((Path(files[0].root).resolve(), form), versions, write)
     return pixels.reshape(-1, *shape)
 

@@ -58,38 +58,35 @@ def load_data(
     """
     if image_size is not None and image_size < 1:
         raise DataError(f"image_size must be 1 or more, not {image_size}.")
+    form: tuple[tuple[int, ...], Pen | None] | int = image_size or IMAGE_SIZE
+    if like is not None:
+        form = like.input_shape, None if handwriting is False else like.pen
+    elif handwriting:
+        form = (28, 28, 1), Pen()
     path = locate(source)
     with naming(path):
         parts = _labelled_parts(path)
         if "train" not in parts and len(parts) > 1:
             raise DataError(f"It has only {listing(list(parts))} images; name the others train.")
-        if like is not None:
-            parts = _decoded(parts, (like.input_shape, None if handwriting is False else like.pen))
-        else:
-            parts = _decoded(
-                parts, ((28, 28, 1), Pen()) if handwriting else image_size or IMAGE_SIZE
-            )
-        splits = {role: _as_split(part, source) for role, part in parts.items()}
-        train = splits.pop("train" if "train" in splits else next(iter(splits)))
-        if list(splits) == ["val"]:
-            log.info("There is no test split, so the validation images serve as one.")
-            splits = {"test": splits["val"]}
-        data = (
-            Dataset(train, splits["test"], val=splits.get("val"))
-            if splits
-            else Dataset.from_split(train)
+        data = _assembled(
+            {role: _as_split(own, source) for role, own in _decoded(parts, form).items()}
         )
-    options = {"image_size": image_size, "handwriting": handwriting}
-    return replace(data, source=str(source if source in NAMES else path.resolve()), options=options)
+    are_pictures = any(isinstance(part.images, list) for part in parts.values())
+    return replace(
+        data,
+        source=str(source if source in NAMES else path.resolve()),
+        options={"image_size": image_size, "handwriting": handwriting},
+        redrawn=form[1] if are_pictures and isinstance(form, tuple) else None,
+    )
 
 
-def load_test(source: Source, run: Taker) -> tuple[Split, bool]:
-    """The test images, prepared for the run, or else all of them; and whether it is the latter."""
+def load_test(source: Source, shape: tuple[int, ...], pen: Pen | None) -> tuple[Split, bool]:
+    """The test images, or else all of them; and whether it is the latter."""
     path = locate(source)
     with naming(path):
         parts = _labelled_parts(path)
         role = next(role for role in ("test", "val", "train") if role in parts)
-        (part,) = _decoded({role: parts[role]}, (run.input_shape, run.pen)).values()
+        (part,) = _decoded({role: parts[role]}, (shape, pen)).values()
         return _as_split(part, source), len(parts) == 1
 
 
@@ -124,6 +121,15 @@ def _labelled_parts(path: Path) -> dict[str, Part]:
         problem = f"It has no labelled images among {listing([f.name for f in files], 3)}"
         raise DataError(f"{problem if files else 'It is empty'}. {_KINDS}")
     return parts
+
+
+def _assembled(splits: dict[str, Split]) -> Dataset:
+    if len(splits) == 1:
+        return Dataset.from_split(*splits.values())
+    if "test" in splits:
+        return Dataset(splits["train"], splits["test"], val=splits.get("val"))
+    log.info("There is no test split, so the validation images serve as one.")
+    return Dataset(splits["train"], splits["val"])
 
 
 def _decoded(parts: dict[str, Part], form: tuple | int) -> dict[str, Part]:

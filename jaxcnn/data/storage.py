@@ -6,6 +6,7 @@ import mmap
 import os
 import tempfile
 import time
+import uuid
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import suppress
 from math import prod
@@ -51,11 +52,14 @@ def cached(subject: Any, version: Any, produce: Producer) -> tuple[np.ndarray, A
             outdated = old.name.startswith(name) and old != path
             if outdated or old.stat().st_mtime < time.time() - _UNUSED_SECONDS:
                 old.unlink()
-    with tempfile.TemporaryDirectory(dir=folder) as scratch:
-        with (new := Path(scratch, "new")).open("wb") as file:
+    new = folder / uuid.uuid4().hex
+    try:
+        with new.open("wb") as file:
             facts = json.dumps(produce(file)).encode()
             file.write(facts + file.tell().to_bytes(8))
         new.replace(path)
+    finally:
+        new.unlink(missing_ok=True)
     return _read_entry(path)
 
 

@@ -44,7 +44,9 @@ def input_panels(explanation: Explanation) -> list[Panel]:
 
 
 def seen_panel(image: np.ndarray) -> Panel:
-    return Panel("seen", "As the network sees it", f"{_sides(image.shape)}.", viewable(image))
+    return Panel(
+        "seen", "Prepared input", f"As the network sees it: {_sides(image.shape)}.", viewable(image)
+    )
 
 
 def forward_panels(run: Run, outputs: Maps, with_weights: bool = True) -> Iterator[Panel]:
@@ -93,6 +95,9 @@ def mosaic(tiles: np.ndarray, columns: int | None = None) -> np.ndarray:
     tiles = tiles.repeat(zoom, 1).repeat(zoom, 2)
     count, height, width, _ = tiles.shape
     rows = ceil(count / columns) if columns else max(1, round(sqrt(count * width / height / 2.5)))
+    # A full last row looks better, if that keeps the outline.
+    even = [n for n in (rows, rows + 1, rows - 1) if n > rows / 2 and count % n == 0]
+    rows = even[0] if even and not columns else rows
     columns, gap = ceil(count / rows), ceil(max(height, width) / 24)
     cells = np.zeros((rows * columns, height + gap, width + gap, 4), np.uint8)
     cells[:count] = _GAP

@@ -17,9 +17,10 @@ from jaxcnn.data.images import as_images
 from jaxcnn.data.inputs import read_images
 from jaxcnn.data.labels import listing
 from jaxcnn.errors import DataError
-from jaxcnn.layers import Conv, Layer
+from jaxcnn.insight.gradcam import heatmap
+from jaxcnn.layers import Layer
 from jaxcnn.model.core import Tree, run_graph
-from jaxcnn.model.graph import Node, to_graph
+from jaxcnn.model.graph import to_graph
 from jaxcnn.model.shapes import summarize
 from jaxcnn.ops import losses
 from jaxcnn.training.inference import predict
@@ -63,24 +64,20 @@ def explain(run: Run, image: Any, label: str | int | None = None) -> Explanation
         raise DataError(f"There is no class {label!r}; there are {listing(run.classes)}.")
     weights, number = (run.params, run.state), np.int32(run.classes.index(label))
     results = _there_and_back(run.model, run.loss, *weights, image, number)
-    outputs, (gradients, deltas), (_, evidence) = jax.device_get(results)
+    gradients, batches = jax.device_get(results)
+    outputs, deltas, slopes = jax.tree.map(lambda batch: batch[0], batches)
+    heat, layer = heatmap(run.model, run.input_shape, outputs, slopes)
     names = [row.node.name for row in summarize(run.model, run.input_shape)]
-    activations, deltas = ({name: maps[name][0] for name in names} for maps in (outputs, deltas))
-    layer = _last_maps(run)
-    if layer is None:  # The nearest thing to Grad-CAM: how much each pixel adds to the score.
-        heat = (evidence["input"][0] * outputs["input"][0]).sum(-1)
-    else:  # Grad-CAM (Selvaraju et al.): weigh each map by the score's mean gradient over it.
-        heat = activations[layer] @ evidence[layer][0].mean((0, 1))
-    heat = heat.clip(0) / max(heat.max(), 1e-30)
+    activations, deltas = ({name: maps[name] for name in names} for maps in (outputs, deltas))
     return Explanation(
         run, given, image, probabilities, label, activations, deltas, gradients, heat, layer
     )
 
 
 def clear_example(split: Split, probabilities: np.ndarray) -> tuple[np.ndarray, str]:
-    """Of the first few images, the one that the run is surest of, and its class."""
+    """Of the first few images, one that the run gets right but can learn from, and its class."""
     labels = split.labels[:EXAMPLES]
-    index = probabilities[range(len(labels)), labels].argmax()
+    index = np.abs(probabilities[range(len(labels)), labels] - 0.92).argmin()
     return split.images[index], split.classes[labels[index]]
 
 
@@ -122,18 +119,8 @@ def _there_and_back(
         return jax.grad(value, (0, 1))(params, jax.tree.map(jnp.zeros_like, outputs))
 
     target = losses.targets(label[None], outputs[last].size)
-    of_loss = gradient_of(lambda y: losses.LOSSES[loss](y, target))
-    return outputs, of_loss, ({}, gradient_of(lambda y: y * target)[1])
-
-
-def _last_maps(run: Run) -> str | None:
-    """The last layer after a convolution that still has a picture to show: 3×3 if any has."""
-    rows = summarize(run.model, run.input_shape)
-    first = next((i for i, row in enumerate(rows) if isinstance(row.node.layer, Conv)), len(rows))
-    outer: tuple[Node, ...] = to_graph(run.model)
-    maps = [row for row in rows[first:] if len(row.output_shape) == 3 and row.node in outer]
-    large = [row for row in maps if min(row.output_shape[:2]) >= 3] or maps
-    return large[-1].node.name if large else None
+    gradients, deltas = gradient_of(lambda y: losses.LOSSES[loss](y, target))
+    return gradients, (outputs, deltas, gradient_of(lambda y: y * target)[1])
 
 
 def _given_and_prepared(run: Run, image: Any) -> tuple[np.ndarray, np.ndarray]:

@@ -11,6 +11,7 @@ from jaxcnn.runs.keeper import IMAGES, Keeper
 from jaxcnn.runs.saving import check_savable, layer_types, load
 from jaxcnn.training.batches import count_steps
 from jaxcnn.training.config import Config
+from jaxcnn.training.devices import hosts_agree
 from jaxcnn.training.fit import Callback, Progress, train_from
 from jaxcnn.training.optimizers import with_knobs
 from jaxcnn.training.run import Run, flag_lines
@@ -52,7 +53,10 @@ def train_kept(keeper: Keeper, config: Config, data: Dataset, callback: Callback
 
     check_savable(config.model)
     trainer = make_trainer(config, data, keeper.flags)
-    run = train_from(trainer, keeper.latest(trainer.start()), watch)
+    latest = keeper.latest(trainer.start())
+    if not hosts_agree((latest.step, config, data.fingerprints)):
+        raise Error("The hosts differ in their flags, their data or what they find in --out.")
+    run = train_from(trainer, latest, watch)
     keeper.finish(run)
     return run
 

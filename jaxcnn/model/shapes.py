@@ -1,5 +1,6 @@
 """What each layer of a model takes, gives and costs, found without compiling anything."""
 
+import re
 import textwrap
 from dataclasses import dataclass
 from functools import lru_cache, partial
@@ -49,7 +50,8 @@ class LayerSummary:
         if self.node.branches:
             ends = (branch[-1].name if branch else "its input" for branch in self.node.branches)
             return f"{type(self.node.layer).__name__} of {' and '.join(ends)}"
-        return textwrap.shorten(repr(self.node.layer), 50, placeholder=" ...)")
+        text = re.sub(r", init(ializer|_scale)=[^,)]*", "", repr(self.node.layer))
+        return textwrap.shorten(text, 50, placeholder=" ...)")
 
     def _weights(self) -> int:
         layer, channels = self.node.layer, self.input_shape[-1]

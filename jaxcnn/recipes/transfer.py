@@ -33,7 +33,7 @@ def continuing(source: str, data: Traits, freeze: str | None, model: Layer | Non
     if freeze == "body":
         epochs, rate, decay = max(10, round(640 / per_epoch)), 0.001, 0.0
     else:
-        epochs, rate, decay = min(max(2, round(100 / per_epoch)), 30), 0.0005, 0.01
+        epochs, rate, decay = min(max(2, round(100 / per_epoch)), 30), 0.0015, 0.01
     return Config(
         model, init_from=source, freeze=freeze, epochs=epochs, batch_size=batch_size,
         learning_rate=rate, weight_decay=decay, schedule="linear", warmup=0.1,

@@ -1,10 +1,12 @@
 """The devices that there are: accelerators, hosts, and a CPU's cores."""
 
 import os
+import zlib
 from functools import cache
 from typing import Any
 
 import jax
+import numpy as np
 from jaxlib import xla_client
 
 
@@ -22,6 +24,15 @@ def own_devices() -> tuple[Any, ...]:
 
 def is_own(device: Any) -> bool:
     return bool(device.process_index == device.client.process_index())
+
+
+def hosts_agree(value: object) -> bool:
+    """Whether every host gives the same; every host must ask."""
+    if jax.process_count() == 1:
+        return True
+    from jax.experimental.multihost_utils import process_allgather
+
+    return len({*process_allgather(np.uint32(zlib.crc32(repr(value).encode()))).tolist()}) == 1
 
 
 def to_default_device(tree: Any) -> Any:

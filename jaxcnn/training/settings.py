@@ -51,6 +51,8 @@ class Settings:
     )
 
     def __post_init__(self) -> None:
+        if isinstance(self.freeze, list | tuple):
+            object.__setattr__(self, "freeze", ",".join(self.freeze))
         for own in fields(self):
             holds, expected = own.metadata.get("rule") or (None, None)
             if holds and not holds(value := getattr(self, own.name)):

@@ -35,6 +35,9 @@ TABLES = {
     "label last": text_of([[*PIXELS, "Class"], *LAST]),
     "label last with no header": text_of(LAST),
     "Excel": "\ufeff" + text_of([*KAGGLE[:4], [""] * 26, [], *KAGGLE[4:], [""] * 26], ";", "\r\n"),
+    "columns sorted as text, and one more": text_of(
+        [[*column, "x"] for column in zip(*sorted(zip(*KAGGLE)))]
+    ),
     "quoted": text_of([[f'"{cell}"' for cell in row] for row in KAGGLE]),
     "pandas": text_of([["", *range(25), "label"], *([n, *row] for n, row in enumerate(LAST))]),
     "savetxt": text_of([[f"{cell:.18e}" for cell in row] for row in FIRST]),
@@ -72,12 +75,13 @@ def test_kaggles_folder(tmp_path, caplog):
         (text_of([*KAGGLE, FIRST[0][:-1]]), "Line 14 has 25 cells, not 26"),
         (text_of([*KAGGLE[:3], [1, "x", *ROWS[0, 1:]], *FIRST]), "Line 4 has 'x' for a pixel"),
         (text_of([*KAGGLE, ["", *ROWS[0]]]), "Row 13 of its images has no label"),
+        (text_of([*KAGGLE, ["NaN", *ROWS[0]]]), "no label, but 'NaN'"),
         (text_of([row[:-3] for row in KAGGLE]), "not square"),
         (text_of([*KAGGLE, [1, 300, *ROWS[0, 1:]]]), "must lie in 0..255"),
         (TABLES["Kaggle"].encode("utf-16"), "not UTF-8"),
         ("name,age\nAda,36\n", "neither pixels nor"),
     ],
-    ids=range(9),
+    ids=range(10),
 )
 def test_bad_tables(tmp_path, text, message):
     (tmp_path / "a.csv").write_bytes(text if isinstance(text, bytes) else text.encode())

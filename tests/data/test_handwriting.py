@@ -7,6 +7,7 @@ from PIL import Image, ImageDraw
 import jaxcnn as jc
 from jaxcnn.data import ink
 from jaxcnn.data.pen import Pen
+from jaxcnn.training import inference
 from tests.pages import ink_of, photo_of, photograph, with_ink
 
 
@@ -96,3 +97,14 @@ def test_several_digits_are_read_row_by_row(mini, digits, command):
 def test_real_pen_scans(digits):
     score = jc.evaluate(jc.load(digits), os.environ["JAXCNN_TEST_PEN_SCANS"])
     assert score.count == 630 and score.accuracy >= 0.92
+
+
+@pytest.mark.parametrize("handwriting", [None, True])
+def test_a_run_on_own_pictures_is_scored_on_what_it_set_aside(tmp_path, mini, handwriting):
+    for index, (image, label) in enumerate(zip(mini.test.images[:60], mini.test.labels % 2)):
+        (tmp_path / str(label)).mkdir(exist_ok=True)
+        shifted = np.roll(image[..., 0], 4 if handwriting or index % 9 == 0 else 0, axis=1)
+        Image.fromarray(shifted).save(tmp_path / str(label) / f"{index}.png")
+    data = jc.load_data(tmp_path, handwriting=handwriting)
+    run = jc.train(jc.Config(jc.Dense(2)), data)
+    assert run.pen and (inference.test_images(run, tmp_path).images == data.test.images).all()

@@ -84,7 +84,7 @@ def test_npz_as_people_save_it(tmp_path, changes):
         ({"x_train": IMAGES - 100.0}, "span -"),
         ({"x_train": IMAGES / 200}, "span 0"),
         ({"x_train": IMAGES * np.nan}, "span nan"),
-        ({"x_train": IMAGES.reshape(6, -1)}, r"shape \(6, 20\)"),
+        ({"x_train": IMAGES.reshape(6, -1)}, "rows of 20 values"),
         ({"x_train": np.zeros((6, 3, 8, 8), np.uint8)}, "channels first"),
         ({"x_test": IMAGES[:2, :4]}, "make them the same"),
     ],

@@ -45,7 +45,7 @@ def unflattened(rows: np.ndarray) -> np.ndarray:
         if side > 1 and side * side * channels == rows.shape[1]:
             return rows.reshape(len(rows), side, side, channels)
     raise DataError(
-        f"Its rows of shape {rows.shape} are not square images, as 784 pixels are 28×28. "
+        f"Its rows of {rows.shape[1]:,} values are not square images, as 784 pixels are 28×28. "
         "Leave out other columns, or save the images in their shape, as .npz or .mat."
     )
 

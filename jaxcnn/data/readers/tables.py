@@ -12,7 +12,7 @@ import numpy as np
 
 from jaxcnn.data.files import File, list_files
 from jaxcnn.data.images import as_images
-from jaxcnn.data.labels import listing
+from jaxcnn.data.labels import listing, natural_order
 from jaxcnn.data.readers import emnist
 from jaxcnn.data.readers.folders import PICTURES
 from jaxcnn.data.readers.part import Part, role_in, unflattened
@@ -21,6 +21,8 @@ from jaxcnn.errors import DataError
 
 _LABEL = re.compile(r"labels?|class(es)?|target|category|digit|y|(class|label)[ _]?(name|id)")
 _ROW_NUMBER = re.compile(r"|id|index|image[ _]?id|unnamed: 0")
+_PIXEL = re.compile(r"\D*\d+(\D\d+)?")
+_MISSING = re.compile(r"|nan|n/a|null|-?inf|#.*[!?]|#n/a", re.IGNORECASE)
 _WORTH_CACHING = 1_000_000  # bytes
 
 
@@ -86,6 +88,9 @@ def _of_pixels(file: File, head: list[list[str]], lines: Iterator[Line], separat
     named = [index for index in columns if has_header and _LABEL.fullmatch(names[index])]
     label = named[0] if named else _label_column(head, columns)
     columns = [index for index in columns if index != label]
+    numbered = [index for index in columns if has_header and _PIXEL.fullmatch(names[index])]
+    if len(numbered) > len(columns) / 2:  # Then the names say which are pixels, and their order.
+        columns = sorted(numbered, key=lambda index: natural_order(names[index]))
     shape = unflattened(np.empty((0, len(columns)))).shape[1:]
 
     def parse(target: IO[bytes]) -> list[str]:
@@ -200,12 +205,20 @@ def _of_file_names(table: File, files: list[File], rows: list[list[str]]) -> Par
 
 
 def _labels(cells: list[str]) -> np.ndarray:
-    cells = [re.sub(r"^(-?\d+)[.,]0+$", r"\1", cell.strip()) for cell in cells]
-    if "" in cells:
-        raise DataError(f"Row {cells.index('') + 1} of its images has no label.")
-    # NumPy's savetxt writes 5 as 5.000000000000000000e+00.
-    is_scientific = all(re.fullmatch(r"-?\d\.\d+e[-+]\d+", cell) for cell in cells)
-    return np.array(cells, float if is_scientific else str)
+    def cleaned(cell: str) -> str:
+        text = " ".join(cell.split())
+        if _MISSING.fullmatch(text):
+            raise DataError(
+                f"Row {cells.index(cell) + 1} of its images has no label, but {text!r}."
+            )
+        # Spreadsheets and NumPy write 5 as 5.0 or 5e+00. Digits alone stay, as in 007.
+        if _is_number(text) and not (text.isascii() and text.isdecimal()):
+            number = float(text.replace(",", "."))
+            return str(int(number)) if number.is_integer() else text
+        return text
+
+    names = {cell: cleaned(cell) for cell in dict.fromkeys(cells)}
+    return np.array([names[cell] for cell in cells])
 
 
 def _is_number(cell: str) -> bool:

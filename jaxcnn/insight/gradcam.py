@@ -1,0 +1,63 @@
+"""Grad-CAM (Selvaraju and others): where in an image the evidence for a class lies."""
+
+from typing import Any
+
+import numpy as np
+
+from jaxcnn.layers import Conv, Layer, Resize
+from jaxcnn.layers.base import Shape
+from jaxcnn.layers.pooling import Pool
+from jaxcnn.model.graph import Graph, to_graph
+from jaxcnn.model.shapes import LayerSummary, summarize
+
+
+def heatmap(
+    model: Layer, shape: Shape, outputs: dict[str, Any], slopes: dict[str, Any]
+) -> tuple[np.ndarray, str | None]:
+    """From 0 to 1 for each pixel, and the layer it is from. `slopes` are the score's gradients."""
+    rows = {row.node.name: row for row in summarize(model, shape)}
+    graph = _up_to_last_maps(to_graph(model), rows)
+    if graph:  # Weigh each map by the score's mean gradient over it.
+        name = graph[-1].name
+        heat = outputs[name] @ slopes[name].mean((0, 1))
+    else:  # The nearest thing without maps: how much each pixel adds to the score.
+        name, heat = None, (outputs["input"] * slopes["input"]).sum(-1)
+    # Unpadded convolutions lose a margin, so the maps may cover only the middle of the image.
+    down, across = map(_spreading, shape[:2], heat.shape, _spacing(graph, rows))
+    heat = down @ heat.clip(0) @ across.T
+    return heat / max(heat.max(), 1e-30), name
+
+
+def _up_to_last_maps(graph: Graph, rows: dict[str, LayerSummary]) -> Graph:
+    """To the last layer after a convolution that still gives a picture: of 3×3, if any does."""
+    names = list(rows)
+    first = next(
+        (i for i, row in enumerate(rows.values()) if isinstance(row.node.layer, Conv)), None
+    )
+    ends = [
+        (min(*shape[:2], 3), place + 1)
+        for place, node in enumerate(graph)
+        if first is not None and names.index(node.name) >= first
+        if len(shape := rows[node.name].output_shape) == 3
+    ]
+    return graph[: max(ends, default=(0, 0))[1]]
+
+
+def _spacing(graph: Graph, rows: dict[str, LayerSummary]) -> np.ndarray:
+    """How many pixels of the image lie between neighbouring outputs, down and across."""
+    spacing = np.ones(2)
+    for node in graph:
+        row = rows[node.name]
+        if node.branches:
+            spacing *= np.max([_spacing(branch, rows) for branch in node.branches], axis=0)
+        elif isinstance(node.layer, Conv | Pool):
+            spacing *= [slide.stride for slide in node.layer.window((1, *row.input_shape))]
+        elif isinstance(node.layer, Resize):
+            spacing *= np.divide(row.input_shape[:2], row.output_shape[:2])
+    return spacing
+
+
+def _spreading(pixels: int, cells: int, spacing: float) -> np.ndarray:
+    """The matrix that interpolates centred cells linearly to pixels."""
+    places = (np.arange(pixels) - (pixels - 1) / 2) / spacing + (cells - 1) / 2
+    return np.asarray(1 - np.abs(places[:, None] - np.arange(cells))).clip(0)
