@@ -1,6 +1,7 @@
 """A verb's flags, in an absl `FlagValues` of its own, from the command line and flagfiles."""
 
 import inspect
+import itertools
 import re
 import textwrap
 from collections.abc import Iterable, Iterator
@@ -23,15 +24,14 @@ def parse(verb: ModuleType, arguments: Iterable[str]) -> tuple[flags.FlagValues,
     values = _defined(verb)
     usage = str(verb.__doc__).splitlines()[2]
     try:
-        _, *positional = values(["jaxcnn", *_with_flagfiles(arguments, ())])
+        _, *positional = values(["jaxcnn", *_respelled(_with_flagfiles(arguments, ()))])
     except flags.Error as error:
-        raise UsageError(f"{str(error).rstrip('. ')}\n{usage}") from None
+        raise UsageError(f"{str(error).rstrip('. ')}\n{usage}\n--help lists the flags.") from None
     try:
         inspect.signature(verb.run).bind(values, *positional)
-    except TypeError:
-        problem = (
-            f"Cannot use {' '.join(positional)!r} here" if positional else "Something is missing"
-        )
+    except TypeError as error:
+        is_short = "missing" in str(error)
+        problem = "Something is missing" if is_short else f"Cannot use {positional[-1]!r} here"
         raise UsageError(f"{problem}.\n{usage}") from None
     return values, positional
 
@@ -51,6 +51,15 @@ def _defined(verb: ModuleType) -> flags.FlagValues:
     values = flags.FlagValues()
     verb.define(values)
     return values
+
+
+def _respelled(arguments: Iterable[str]) -> Iterator[str]:
+    """--batch-size is --batch_size, and --freeze with no value is --freeze=body."""
+    for argument, following in itertools.pairwise([*arguments, "--"]):
+        if argument == "--freeze" and following.startswith("--"):
+            yield "--freeze=body"
+        else:
+            yield re.sub(r"(?<=^--)[\w-]+", lambda name: name[0].replace("-", "_"), argument)
 
 
 def _with_flagfiles(arguments: Iterable[str], within: tuple[Path, ...]) -> Iterator[str]:

@@ -4,6 +4,7 @@ import os
 import signal
 import sys
 from collections.abc import Sequence
+from importlib import metadata
 
 from jaxcnn.cli import draw, evaluate, explain, export, predict, recipes, summary, sweep, train
 from jaxcnn.cli.arguments import UsageError, describe_flags, parse
@@ -61,6 +62,8 @@ def _dispatch(name: str = "--help", *arguments: str) -> None:
         for name, verb in VERBS.items():
             print(f"  {name:10}{str(verb.__doc__).splitlines()[0]}")
         print("\n`jaxcnn VERB --help` lists a verb's flags. Start with `jaxcnn train`.")
+    elif name == "--version":
+        print("jaxcnn", metadata.version("jaxcnn"))
     elif name not in VERBS:
         raise UsageError(f"There is no verb {name!r}; there are {', '.join(VERBS)}.")
     elif _HELP.intersection(arguments):

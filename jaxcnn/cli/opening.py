@@ -1,5 +1,6 @@
 """Opening the runs that a command names."""
 
+import logging
 from collections.abc import Sequence
 from dataclasses import replace
 from pathlib import Path
@@ -20,6 +21,8 @@ def define(values: flags.FlagValues) -> None:
 def open_runs(folders: Sequence[str], handwriting: bool | None) -> list[jc.Run]:
     """A folder of runs, such as a sweep, stands for them all."""
     paths = [path for folder in folders for path in _runs_in(folder) or [Path(folder)]]
+    if len(paths) > len(folders):
+        logging.getLogger(__name__).info(f"Taking {len(paths)} runs together, as an ensemble.")
     return [open_run(path, handwriting) for path in paths]
 
 

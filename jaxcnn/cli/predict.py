@@ -42,7 +42,7 @@ def define(values: flags.FlagValues) -> None:
 def run(values: flags.FlagValues, folder: str, first: str, *others: str) -> None:
     more_runs = list(itertools.takewhile(opening.is_run, (first, *others)))
     if not (sources := (first, *others)[len(more_runs) :]):
-        raise UsageError("Name some images after the runs.")
+        raise UsageError("Name the run first, and then some images.")
     runs = opening.open_runs([folder, *more_runs], values.handwriting)
     inputs = jc.read_images(runs[0], *sources, several=values.several)
     answers = list(_answers(values, runs[0], inputs, jc.predict(runs, inputs.images)))

@@ -10,7 +10,7 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from jaxcnn.data.images import as_images
-from jaxcnn.data.labels import listing, number_classes
+from jaxcnn.data.labels import listing, number_classes, require_known
 from jaxcnn.data.pen import Pen
 from jaxcnn.data.storage import chunks, joined
 from jaxcnn.errors import DataError
@@ -63,12 +63,7 @@ class Split:
     def relabelled(self, classes: tuple[str, ...]) -> "Split":
         """The same images, labelled by position in other `classes`, which are matched by name."""
         position = {name: index for index, name in enumerate(classes)}
-        present = [self.classes[label] for label in np.unique(self.labels)]
-        if unknown := [name for name in present if name not in position]:
-            raise DataError(
-                f"These images have classes that are not trained on: {listing(unknown)}. "
-                f"The training classes are {listing(classes)}."
-            )
+        require_known([self.classes[label] for label in np.unique(self.labels)], classes)
         table = np.array([position.get(name, -1) for name in self.classes], int)
         return replace(self, labels=table[self.labels], classes=classes)
 

@@ -39,6 +39,15 @@ def number_classes(labels: ArrayLike) -> tuple[np.ndarray, tuple[str, ...]]:
     return np.array([place[name] for name in names], int)[positions], tuple(classes)
 
 
+def require_known(present: Sequence[str], classes: Sequence[str]) -> None:
+    known = set(classes)
+    if unknown := [name for name in present if name not in known]:
+        raise DataError(
+            f"These images have classes that are not trained on: {listing(unknown)}. "
+            f"The training classes are {listing(classes)}."
+        )
+
+
 def natural_order(name: str) -> tuple:
     """A sort key under which 2 comes before 10."""
     pieces = re.split(r"(\d{1,99})", name.casefold())

@@ -11,7 +11,7 @@ import numpy as np
 from jaxcnn.data.dataset import Dataset, Split
 from jaxcnn.data.download import DOWNLOADS, fetch
 from jaxcnn.data.files import File, list_files, naming
-from jaxcnn.data.labels import listing, number_classes
+from jaxcnn.data.labels import listing, number_classes, require_known
 from jaxcnn.data.pen import Pen
 from jaxcnn.data.readers import idx, read_parts
 from jaxcnn.data.readers.part import Part
@@ -34,6 +34,8 @@ class Taker(Protocol):
 
     @property
     def input_shape(self) -> tuple[int, ...]: ...
+    @property
+    def classes(self) -> tuple[str, ...]: ...
     @property
     def pen(self) -> Pen | None: ...
     @property
@@ -68,6 +70,8 @@ def load_data(
         parts = _labelled_parts(path)
         if "train" not in parts and len(parts) > 1:
             raise DataError(f"It has only {listing(list(parts))} images; name the others train.")
+        for role in parts.keys() - {"train"} if len(parts) > 1 else ():
+            _check_classes(parts[role], number_classes(parts["train"].labels)[1])
         data = _assembled(
             {role: _as_split(own, source) for role, own in _decoded(parts, form).items()}
         )
@@ -80,13 +84,15 @@ def load_data(
     )
 
 
-def load_test(source: Source, shape: tuple[int, ...], pen: Pen | None) -> tuple[Split, bool]:
+def load_test(source: Source, run: Taker, redraw: bool = True) -> tuple[Split, bool]:
     """The test images, or else all of them; and whether it is the latter."""
     path = locate(source)
     with naming(path):
         parts = _labelled_parts(path)
         role = next(role for role in ("test", "val", "train") if role in parts)
-        (part,) = _decoded({role: parts[role]}, (shape, pen)).values()
+        _check_classes(parts[role], run.classes)
+        form = run.input_shape, run.pen if redraw else None
+        (part,) = _decoded({role: parts[role]}, form).values()
         return _as_split(part, source), len(parts) == 1
 
 
@@ -121,6 +127,12 @@ def _labelled_parts(path: Path) -> dict[str, Part]:
         problem = f"It has no labelled images among {listing([f.name for f in files], 3)}"
         raise DataError(f"{problem if files else 'It is empty'}. {_KINDS}")
     return parts
+
+
+def _check_classes(part: Part, classes: tuple[str, ...]) -> None:
+    """Before its pictures are decoded, which may take long."""
+    if isinstance(part.images, list):
+        require_known(number_classes(part.labels)[1], classes)
 
 
 def _assembled(splits: dict[str, Split]) -> Dataset:

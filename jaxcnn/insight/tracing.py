@@ -132,7 +132,7 @@ def _given_and_prepared(run: Run, image: Any) -> tuple[np.ndarray, np.ndarray]:
         return images[0], images[0]
     from jaxcnn.data.pictures import decode
 
-    inputs = read_images(run, image)
-    if inputs.names != [str(path := Path(image).expanduser())]:
+    path = Path(image).expanduser()
+    if path.is_dir() or (inputs := read_images(run, path)).names != [str(path)]:
         raise DataError(f"{image}: explain takes one picture file.")
     return decode(path.read_bytes(), side=400), inputs.images[0]

@@ -109,12 +109,12 @@ def leader(runs: Run | Sequence[Run]) -> Run:
 
 def test_images(run: Run, source: Source) -> Split:
     """Of data with no test split, all images; but never those that the run was trained on."""
-    split, is_everything = load_test(source, run.input_shape, run.pen)
+    split, is_everything = load_test(source, run)
     if not is_everything:
         return split
     # What was set aside follows from the pixels, so they must be those that training saw.
     was_redrawn = run.pen is None or run.flag("handwriting") or run.flag("init_from")
-    _, held_out = (split if was_redrawn else load_test(source, run.input_shape, None)[0]).divided()
+    _, held_out = (split if was_redrawn else load_test(source, run, redraw=False)[0]).divided()
     is_same = any(held_out.fingerprint() in line for line in run.flags)
     if not is_same and run.flag("data") != str(Path(source).expanduser().resolve()):
         return split

@@ -26,7 +26,7 @@ def test_a_folder_from_training_to_a_spreadsheet(command):
     assert len(rows) == 20 and all(
         {row["label"], row["label2"]} == {"'=1+1", "b c"} for row in rows
     )
-    assert command("predict", "run", "mine", "--min_confidence=1")[1].count("unsure") == 20
+    assert command("predict", "run", "mine", "--min-confidence=1")[1].count("unsure") == 20
 
 
 def test_handwriting_blank_pages_and_kaggles_answers(command, digits, mini):
@@ -67,7 +67,7 @@ def test_a_sweep_saves_ordinary_runs_that_make_an_ensemble(command):
 
 def test_continuing_from_a_run_on_other_classes(command, digits):
     write_pictures(Path("mine"), {"a": 5, "b": 5}, size=(40, 30))
-    flags = f"--init_from={digits}", "--data=mine", "--freeze=body", "--nohandwriting", "--noreport"
+    flags = f"--init_from={digits}", "--data=mine", "--freeze", "--nohandwriting", "--noreport"
     assert command("train", *flags, "--out=new")[0] == 0
     old, new = jc.load(digits), jc.load("new")
     assert new.classes == ("a", "b") and new.params["dense1"]["w"].any() and new.pen is None
