@@ -4,6 +4,7 @@ import os
 import signal
 import sys
 from collections.abc import Sequence
+from contextlib import suppress
 from importlib import metadata
 
 from jaxcnn.cli import draw, evaluate, explain, export, predict, recipes, summary, sweep, train
@@ -27,12 +28,14 @@ _HELP = {"-h", "-help", "--help", "--helpfull", "--helpshort"}
 
 
 def script() -> None:
-    """The process. After a failure it ends at once, with no wait for devices or other hosts."""
+    """The process. It ends at once, with no wait for devices, other hosts or Python's tidying."""
     signal.signal(signal.SIGTERM, _interrupt)
     sys.stdout.reconfigure(errors="backslashreplace")  # type: ignore[union-attr]
-    if status := main():
-        sys.stderr.flush()
-        os._exit(status)
+    status = main()
+    for stream in sys.stdout, sys.stderr:
+        with suppress(OSError):
+            stream.flush()
+    os._exit(status)
 
 
 def main(arguments: Sequence[str] | None = None) -> int:
