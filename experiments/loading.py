@@ -26,14 +26,16 @@ def with_jaxcnn(folder: str) -> tuple[float, float]:
     import jaxcnn as jc
 
     with TemporaryDirectory() as os.environ["JAXCNN_CACHE"]:
-        return timed(lambda: jc.load_data(folder)), timed(lambda: jc.load_data(folder))
+        load = jc.load_data
+        return timed(lambda: load(folder)), timed(lambda: load(folder))
 
 
-def with_keras(folder: str) -> float:
+def with_keras(folder: str, tuned: bool) -> float:
     os.environ.update(KERAS_BACKEND="tensorflow", TF_CPP_MIN_LOG_LEVEL="3")
     from keras.utils import image_dataset_from_directory as read
 
-    options = {"image_size": (32, 32), "batch_size": 512, "shuffle": False, "verbose": False}
+    options = {"image_size": (32, 32), "verbose": False}
+    options |= {"batch_size": 512, "shuffle": False} if tuned else {}
     splits = [f"{folder}/{name}" for name in ("train", "test")]
     return timed(lambda: [len(images) for own in splits for images, _ in read(own, **options)])
 
@@ -41,10 +43,13 @@ def with_keras(folder: str) -> float:
 def pictures(folder: str) -> None:
     with new_process() as ours, new_process() as theirs:
         rounds = [
-            (*ours.submit(with_jaxcnn, folder).result(), theirs.submit(with_keras, folder).result())
+            (
+                *ours.submit(with_jaxcnn, folder).result(),
+                *theirs.map(with_keras, [folder] * 2, [False, True]),
+            )
             for _ in range(ROUNDS.value)
         ]
-    print_table_head("jaxcnn, first time", "jaxcnn, again", "Keras, one pass")
+    print_table_head("jaxcnn, first time", "jaxcnn, again", "Keras", "Keras, batches of 512")
     print_row(*(f"{seconds:.1f} s" for seconds in np.median(rounds, axis=0)))
 
 

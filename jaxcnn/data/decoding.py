@@ -1,27 +1,22 @@
 """Many picture files, decoded in parallel into one array. Training and prediction share this."""
 
-import os
-import warnings
-from collections.abc import Callable, Iterator, Sequence
-from concurrent.futures import ThreadPoolExecutor
+from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import partial
 from math import sqrt
 from pathlib import Path
-from typing import IO, Any
+from typing import IO
 
 import numpy as np
 
-from jaxcnn.data import ink, pictures
+from jaxcnn.data import pictures
 from jaxcnn.data.files import File
+from jaxcnn.data.parallel import each_picture
 from jaxcnn.data.pen import Pen
-from jaxcnn.data.progress import Quarters
 from jaxcnn.data.storage import cached, stored
 from jaxcnn.errors import DataError
 
 _VERSION = 1  # Raise it when a picture would come out differently, to outdate the cache.
-_GROUP = 256  # files in work at a time
-_WORTH_A_THREAD = 4_000  # bytes; on smaller files, threads only wait for Python's lock
 
 
 @dataclass(frozen=True)
@@ -37,6 +32,8 @@ class Form:
 
     def of(self, content: bytes) -> np.ndarray:
         if self.pen:
+            from jaxcnn.data import ink  # which needs SciPy
+
             return ink.one_symbol(pictures.decode(content, ink.SIDE), self.shape, self.pen)
         return pictures.resize(pictures.decode(content, max(self.shape)), self.shape)
 
@@ -59,45 +56,20 @@ def read_cached(files: Sequence[File], form: Form | int) -> np.ndarray:
     return pixels.reshape(-1, *shape)
 
 
-def each_picture(files: Sequence[File], work: Callable[[bytes], Any]) -> Iterator[list]:
-    """`work` on each file's content, a group at a time. At the end, names every bad file."""
-    progress, complaints = Quarters("Reading pictures", "files", len(files), patience=1), []
-
-    def attempt(file: File) -> Any:
-        try:
-            with file.open(buffering=0) as source:
-                return work(source.read())
-        except OSError as error:
-            complaints.append(f"{file}: {error.strerror}.")
-        except DataError as error:
-            complaints.append(f"{file}: {error}")
-
-    with ThreadPoolExecutor(min(os.cpu_count() or 1, 16)) as pool, warnings.catch_warnings():
-        warnings.filterwarnings("ignore", module="PIL")  # such as about a camera's odd EXIF data
-        for start in range(0, len(files), _GROUP):
-            group = files[start : start + _GROUP]
-            is_heavy = sum(file.size for file in group) > _WORTH_A_THREAD * len(group)
-            results = list((pool.map if is_heavy else map)(attempt, group))  # type: ignore[operator]
-            progress.update(len(group))
-            if not complaints:
-                yield results
-    if len(complaints) > 1:
-        heading = f"{len(complaints):,} pictures cannot be read. Mend or remove them:"
-        raise DataError("\n  ".join([heading, *sorted(complaints)]))
-    if complaints:
-        raise DataError(complaints[0])
-
-
 def _write(files: Sequence[File], form: Form, target: IO[bytes], may_be_grey: bool) -> tuple:
     """If `may_be_grey`, write one channel, and begin again with three if a colour turns up."""
-    for group in each_picture(files, form.of):
-        images = np.stack(group)
-        if may_be_grey and (images[..., :2] != images[..., 1:]).any():
+    for images in (groups := each_picture(files, form.of, np.stack)):
+        if may_be_grey and _has_colour(images):
+            groups.close()
             target.seek(0)
             target.truncate()
             return _write(files, form, target, may_be_grey=False)
-        target.write((images[..., 0] if may_be_grey else images).tobytes())
+        target.write(np.ascontiguousarray(images[..., 0] if may_be_grey else images).data)
     return (*form.shape[:2], 1) if may_be_grey else form.shape
+
+
+def _has_colour(images: np.ndarray) -> bool:
+    return bool((images[..., :2] != images[..., 1:]).any())
 
 
 def _usual_size(files: Sequence[File], side: int) -> tuple[int, int]:

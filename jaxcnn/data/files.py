@@ -56,7 +56,8 @@ class File(NamedTuple):
         return self.name.lower().removesuffix(".gz").rpartition(".")[2]
 
     def __str__(self) -> str:
-        return os.path.join(self.root, *self.parts)  # noqa: PTH118
+        pieces = (self.root.rstrip(os.sep), *self.parts) if self.root else self.parts
+        return os.sep.join(pieces)  # noqa: PTH118 (a Path takes as long as reading a small file)
 
     def open(self, buffering: int = -1) -> IO[bytes]:
         if self.content is None:

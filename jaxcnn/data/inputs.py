@@ -85,19 +85,19 @@ def _fitting(part: Part, run: Taker) -> np.ndarray:
 
 
 def _symbols(pages: list, run: Taker) -> Inputs:
-    from jaxcnn.data import decoding, ink, pictures
+    from jaxcnn.data import ink, parallel, pictures
 
     if (pen := run.pen) is None or not all(isinstance(page, File) for page in pages):
         raise DataError("Reading several symbols takes pictures, and a run for handwriting.")
 
+    shape = run.input_shape  # The run itself stays out of what goes to other processes.
+
     def rows_on(content: bytes) -> list[list[np.ndarray]]:
-        blank = np.full(run.input_shape, 255 * pen.dark, np.uint8)
-        return ink.rows_of_symbols(pictures.decode(content, ink.SIDE), run.input_shape, pen) or [
-            [blank]
-        ]
+        blank = np.full(shape, 255 * pen.dark, np.uint8)
+        return ink.rows_of_symbols(pictures.decode(content, ink.SIDE), shape, pen) or [[blank]]
 
     names, images, numbers = [], [], []
-    read = [rows for group in decoding.each_picture(pages, rows_on) for rows in group]
+    read = [rows for group in parallel.each_picture(pages, rows_on) for rows in group]
     for page, rows in zip(pages, read):
         symbols = [(number, image) for number, row in enumerate(rows) for image in row]
         names += [f"{page}[{index}]" for index in range(len(symbols))]

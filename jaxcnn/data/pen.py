@@ -4,6 +4,8 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from jaxcnn.data.storage import gather
+
 _INK = 48  # above what JPEG and resampling leave on an empty page
 
 
@@ -20,7 +22,8 @@ class Pen:
         """The pen that wrote these uint8 NHWC images, if they have that form."""
         if images.shape[3] != 1 or min(images.shape[1:3]) < 16:
             return None
-        sample = images[np.linspace(0, len(images) - 1, min(len(images), 100), dtype=int), ..., 0]
+        rows = np.linspace(0, len(images) - 1, min(len(images), 100), dtype=int)
+        sample = gather(images, rows)[..., 0]
         dark = bool(sample.mean() > 127)
         sample = 255 - sample if dark else sample
         inked = sample > _INK

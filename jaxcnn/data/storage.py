@@ -77,6 +77,16 @@ def chunks(images: np.ndarray, rows: np.ndarray | None = None) -> Iterator[np.nd
         release(images)
 
 
+def gather(images: np.ndarray, rows: np.ndarray) -> np.ndarray:
+    """`images[rows]`, read from front to back, so that little of a mapped array is in memory."""
+    result, order = np.empty((len(rows), *images.shape[1:]), images.dtype), rows.argsort()
+    regions = rows[order] * images[:1].nbytes // (4 * _CHUNK)
+    for part in np.split(order, np.flatnonzero(np.diff(regions)) + 1):
+        result[part] = images[rows[part]]
+        release(images)
+    return result
+
+
 def release(array: Any) -> None:
     """Give back the memory that reading a mapped array has taken."""
     while isinstance(array, np.ndarray):

@@ -28,8 +28,7 @@ TOLERANCE = 1e-4
 _RESIZE = "Stretch the whole upright picture to the input's shape with Pillow's bilinear filter."
 
 
-def export_onnx(run: Run, path: str | os.PathLike[str]) -> float:
-    """Write a new ONNX file. Gives how far ONNX Runtime's probabilities are from `predict`'s."""
+def write_checked(run: Run, path: str | os.PathLike[str]) -> float:
     path = Path(path).expanduser()
     if os.path.lexists(path):
         raise Error(f"{path}: It exists already. Choose another name, or delete it.")

@@ -11,6 +11,7 @@ import jax
 import numpy as np
 
 from jaxcnn.data.dataset import Dataset, Split
+from jaxcnn.data.storage import gather
 from jaxcnn.insight import panels
 from jaxcnn.insight.templating import render
 from jaxcnn.insight.tracing import clear_example, explain
@@ -146,7 +147,7 @@ def _batch(run: Run, train: Split) -> dict[str, Any]:
     settings = {own.name: run.flag(own.name) or "0" for own in fields(Augment)}
     flip = settings.pop("flip") == "True"
     augment = Augment(flip=flip, **{name: float(text) for name, text in settings.items()})  # type: ignore[arg-type]
-    images = train.images[np.random.default_rng(0).permutation(len(train))[:48]]
+    images = gather(train.images, np.random.default_rng(0).permutation(len(train))[:48])
     if augment != Augment():
         changed = jax.jit(lambda x: augment(x / 255, jax.random.key(0)))(images)
         images = np.rint(255 * np.asarray(changed).clip(0, 1)).astype(np.uint8)

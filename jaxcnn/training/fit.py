@@ -1,8 +1,7 @@
 """The training loop."""
 
-import itertools
 import time
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterator
 from dataclasses import asdict, dataclass, field, replace
 from functools import cached_property
 from typing import Any
@@ -16,6 +15,7 @@ from jaxcnn.errors import Error
 from jaxcnn.layers import Layer
 from jaxcnn.model.core import Tree
 from jaxcnn.training.augment import Augment
+from jaxcnn.training.batches import one_ahead
 from jaxcnn.training.run import Run, flag_lines
 from jaxcnn.training.settings import Settings
 from jaxcnn.training.step import Carry
@@ -91,7 +91,7 @@ def train_from(trainer: Trainer, now: Snapshot, callback: Callback | None = None
 
     placed = trainer.place(now.carry)
     started = time.perf_counter() - now.seconds
-    for carry, stacked, count in _one_ahead(calls(placed)):
+    for carry, stacked, count in one_ahead(calls(placed)):
         if trainer.is_over(now):
             break
         scores = np.asarray(stacked)[:count]
@@ -101,9 +101,3 @@ def train_from(trainer: Trainer, now: Snapshot, callback: Callback | None = None
             epoch = now.step / trainer.batches.per_epoch
             callback(Progress(now.step, trainer.steps, epoch, loss, accuracy, trainer, now))
     return trainer.finish(now)
-
-
-def _one_ahead(items: Iterable) -> Iterator:
-    """Yield each item once the next has been started, so that the device never waits for us."""
-    for item, _ in itertools.pairwise(itertools.chain(items, [None])):
-        yield item

@@ -9,6 +9,7 @@ import numpy as np
 
 from jaxcnn.data.dataset import Dataset, Split
 from jaxcnn.data.labels import listing
+from jaxcnn.data.storage import gather
 from jaxcnn.errors import ModelError
 from jaxcnn.layers import Layer
 from jaxcnn.layers.base import Shape
@@ -49,7 +50,7 @@ def first_weights(
     first = to_graph(model)[0]
     if isinstance(first.layer, InputLayer) and first.name not in given[1]:
         count = min(len(split), max(64, 1_000_000 // prod(shape)))
-        sample = split.images[np.random.default_rng(0).choice(len(split), count, replace=False)]
+        sample = gather(split.images, np.random.default_rng(0).choice(len(split), count, False))
         measured = first.layer.adapt(sample / np.float32(255))
         state[first.name] = {name: value.astype(np.float32) for name, value in measured.items()}
     params, state = params | given[0], state | given[1]

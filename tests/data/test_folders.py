@@ -11,7 +11,7 @@ import pytest
 from PIL import Image
 
 import jaxcnn as jc
-from jaxcnn.data import decoding, storage
+from jaxcnn.data import decoding, parallel, storage
 from tests.helpers import write_pictures
 
 LITTER = ".DS_Store", "2/._0.png", "2/Thumbs.db", "__MACOSX/2/._0.png", ".ipynb_checkpoints/0.png"
@@ -61,8 +61,7 @@ def test_a_class_may_be_called_train(tmp_path):
     )
 
 
-def test_sizes_and_modes_may_be_mixed(tmp_path, monkeypatch):
-    monkeypatch.setattr(decoding, "_GROUP", 2)
+def test_sizes_and_modes_may_be_mixed(tmp_path):
     write_pictures(tmp_path, {"a": 3, "b": 3}, size=(200, 800), channels=1)
     assert jc.load_data(tmp_path).shape == (32, 128, 1)
     Image.new("RGB", (9, 300), "red").save(tmp_path / "b" / "last.png")
@@ -79,7 +78,19 @@ def test_what_is_left_out_is_said(tmp_path, caplog):
     assert all(part in caplog.text for part in ("none is empty", "0.png, a/notes.txt", "lonely"))
 
 
-def test_every_corrupt_file_is_named(tmp_path):
+@pytest.fixture
+def in_processes(monkeypatch):
+    monkeypatch.setattr(parallel, "_WORTH_PROCESSES", 0)
+    monkeypatch.setattr(parallel, "_LARGEST_GROUP", 2)
+
+
+def test_other_processes_keep_the_order(tmp_path, in_processes):
+    write_pictures(tmp_path, dict.fromkeys("abcdefghij", 1))
+    images = jc.read_images(jc.Run(jc.Dense(2), {}, {}, (), (8, 8, 3)), tmp_path).images
+    assert images[:, 0, 0, 0].tolist() == list(range(10))
+
+
+def test_every_corrupt_file_is_named(tmp_path, in_processes):
     write_pictures(tmp_path, {"a": 3, "b": 3})
     (tmp_path / "a" / "empty.png").touch()
     (tmp_path / "b" / "1.png").write_bytes((tmp_path / "b" / "1.png").read_bytes()[:80])

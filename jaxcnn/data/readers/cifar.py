@@ -10,13 +10,12 @@ from jaxcnn.data.storage import joined
 from jaxcnn.errors import DataError
 
 CLASSES = "airplane automobile bird cat deer dog frog horse ship truck"
+_NAME = re.compile(r"(data_batch_\d+|test_batch)(\.bin)?")
 _RECORD = 1 + 3 * 32 * 32
 
 
 def read(files: list[File]) -> list[Part]:
-    batches = [
-        file for file in files if re.fullmatch(r"(data_batch_\d+|test_batch)(.bin)?", file.name)
-    ]
+    batches = [file for file in files if _NAME.fullmatch(file.name)]
     binary = [file for file in batches if file.suffix == "bin"]
     if batches and not binary:
         raise DataError(

@@ -1,0 +1,75 @@
+"""Working through many picture files, on every core if that pays."""
+
+import signal
+import time
+import warnings
+from collections.abc import Callable, Generator, Iterator, Sequence
+from functools import partial
+from typing import Any
+
+from jaxcnn.data.files import File
+from jaxcnn.data.progress import Quarters
+from jaxcnn.errors import DataError
+
+_WORTH_PROCESSES = 1.0  # seconds of work; threads would only wait for Python's lock
+_GROUP_SECONDS, _LARGEST_GROUP = 0.05, 1000
+
+
+def each_picture(
+    files: Sequence[File], work: Callable[[bytes], Any], join: Callable[[list], Any] = list
+) -> Generator[Any, None, None]:
+    """`work` on each file's content, with the results joined in groups. Names every bad file."""
+    progress, complaints = Quarters("Reading pictures", "files", len(files), patience=1), []
+    for count, results, failures in _in_groups(files, partial(_attempt, work, join)):
+        progress.update(count)
+        complaints += failures
+        if not complaints:
+            yield results
+    if len(complaints) > 1:
+        heading = f"{len(complaints):,} pictures cannot be read. Mend or remove them:"
+        raise DataError("\n  ".join([heading, *complaints]))
+    if complaints:
+        raise DataError(complaints[0])
+
+
+def _in_groups(files: Sequence[File], attempt: Callable) -> Iterator[Any]:
+    """Begin here, with growing groups whose pace shows whether the rest is worth sharing out."""
+    done, size, pace = 0, 1, float("inf")
+    while done < len(files):
+        # The first files also pay for imports.
+        if done > 2 and 8 * size > _group(pace) and pace * (len(files) - done) > _WORTH_PROCESSES:
+            yield from _in_processes(files[done:], attempt, _group(pace))
+            return
+        started, result = time.perf_counter(), attempt(files[done : done + size])
+        pace = (time.perf_counter() - started) / size
+        yield result
+        done, size = done + size, min(2 * size, _group(pace))
+
+
+def _in_processes(files: Sequence[File], attempt: Callable, size: int) -> Iterator[Any]:
+    import loky  # Unlike multiprocessing, it neither forks JAX nor runs the user's script again.
+
+    groups = [files[start : start + size] for start in range(0, len(files), size)]
+    ignoring_ctrl_c = {"initializer": signal.signal, "initargs": (signal.SIGINT, signal.SIG_IGN)}
+    workers = min(loky.cpu_count(), len(groups), 16)
+    with loky.ProcessPoolExecutor(workers, timeout=10, **ignoring_ctrl_c) as pool:
+        yield from pool.map(attempt, groups)
+
+
+def _group(pace: float) -> int:
+    return max(1, min(int(_GROUP_SECONDS / max(pace, 1e-9)), _LARGEST_GROUP))
+
+
+def _attempt(work: Callable, join: Callable, files: Sequence[File]) -> tuple[int, Any, list[str]]:
+    results, complaints = [], []
+    with warnings.catch_warnings():
+        warnings.filterwarnings("ignore", module="PIL")  # such as about a camera's odd EXIF data
+        for file in files:
+            try:
+                with file.open(buffering=0) as source:
+                    results.append(work(source.read()))
+            except OSError as error:
+                complaints.append(f"{file}: {error.strerror}.")
+            except DataError as error:
+                complaints.append(f"{file}: {error}")
+    return len(files), None if complaints else join(results), complaints
