@@ -43,7 +43,7 @@ def kill_and_compare(folder: Path) -> None:
         with start(
             killed, *(["--resume"] if kill else settings), "--checkpoint_seconds=0"
         ) as process:
-            wait_for(process, "step " if kill % 5 else "should take")
+            wait_for(process, "loss" if kill % 5 else "should take")
             time.sleep(random.uniform(0, 0.25))
             process.kill()
         steps.append(saved_step(killed))
@@ -60,7 +60,7 @@ def kill_and_compare(folder: Path) -> None:
 
 
 def time_signals(folder: Path) -> None:
-    cases = [(signal.SIGINT, "should take"), (signal.SIGINT, "step "), (signal.SIGTERM, "step ")]
+    cases = [(signal.SIGINT, "should take"), (signal.SIGINT, "loss"), (signal.SIGTERM, "loss")]
     for index, (number, words) in enumerate(cases):
         with start(folder / str(index), "--recipe=accurate") as process:
             wait_for(process, words)

@@ -29,7 +29,8 @@ _HELP = {"-h", "-help", "--help", "--helpfull", "--helpshort"}
 
 def script() -> None:
     """The process. It ends at once, with no wait for devices, other hosts or Python's tidying."""
-    signal.signal(signal.SIGTERM, _interrupt)
+    for number in signal.SIGINT, signal.SIGTERM:
+        signal.signal(number, _interrupt)
     sys.stdout.reconfigure(errors="backslashreplace")  # type: ignore[union-attr]
     status = main()
     for stream in sys.stdout, sys.stderr:

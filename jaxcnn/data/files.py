@@ -77,7 +77,7 @@ class File(NamedTuple):
 def list_files(path: Path) -> list[File]:
     """All but hidden files, what systems leave lying about, and saved runs."""
     if path.is_dir():
-        return list(_walk(str(path), (), ()))
+        return _walk(str(path), (), ())
     file = File.at(path)
     if not _ARCHIVE.fullmatch(path.name):
         return [file]
@@ -103,21 +103,23 @@ def naming(source: Path | File) -> Iterator[None]:
         raise DataError(f"{error.filename or source}: {error.strerror or error}.") from None
 
 
-def _walk(root: str, parts: tuple[str, ...], above: tuple[Path, ...]) -> Iterator[File]:
+def _walk(root: str, parts: tuple[str, ...], above: tuple[Path, ...]) -> list[File]:
     folder = Path(root, *parts)
     with os.scandir(folder) as scan:
         entries = {entry.name: entry for entry in scan if not _is_litter(entry.name)}
     if folder.resolve() in above or (parts and "config.flags" in entries):
-        return
+        return []
     if parts and not entries:
         log.warning(f"{folder} is empty.")
-    for name, entry in sorted(entries.items()):
-        if entry.is_dir():
-            yield from _walk(root, (*parts, name), (*above, folder.resolve()))
-        elif entry.is_file():
-            yield _on_disk(root, (*parts, name), entry.stat())
+    files = []
+    for name in sorted(entries):
+        if (entry := entries[name]).is_file():
+            files.append(_on_disk(root, (*parts, name), entry.stat()))
+        elif entry.is_dir():
+            files += _walk(root, (*parts, name), (*above, folder.resolve()))
         elif entry.is_symlink():  # A broken link is reported if it is read.
-            yield File(root, (*parts, name), 0, 0)
+            files.append(File(root, (*parts, name), 0, 0))
+    return files
 
 
 def _on_disk(root: str, parts: tuple[str, ...], status: os.stat_result) -> File:

@@ -1,6 +1,8 @@
 """Working through many picture files, on every core if that pays."""
 
+import os
 import signal
+import threading
 import time
 import warnings
 from collections.abc import Callable, Generator, Iterator, Sequence
@@ -50,10 +52,22 @@ def _in_processes(files: Sequence[File], attempt: Callable, size: int) -> Iterat
     import loky  # Unlike multiprocessing, it neither forks JAX nor runs the user's script again.
 
     groups = [files[start : start + size] for start in range(0, len(files), size)]
-    ignoring_ctrl_c = {"initializer": signal.signal, "initargs": (signal.SIGINT, signal.SIG_IGN)}
     workers = min(loky.cpu_count(), len(groups), 16)
-    with loky.ProcessPoolExecutor(workers, timeout=10, **ignoring_ctrl_c) as pool:
+    with loky.ProcessPoolExecutor(workers, initializer=_serve, initargs=(os.getpid(),)) as pool:
         yield from pool.map(attempt, groups)
+
+
+def _serve(parent: int) -> None:
+    """Leave Ctrl-C to the parent, and do not outlive it if it is killed."""
+
+    def watch() -> None:
+        while os.getppid() == parent:
+            time.sleep(1)
+        os._exit(1)
+
+    signal.signal(signal.SIGINT, signal.SIG_IGN)
+    if os.name == "posix":
+        threading.Thread(target=watch, daemon=True).start()
 
 
 def _group(pace: float) -> int:
