@@ -18,7 +18,7 @@ from jaxcnn.data.traits import Traits
 from jaxcnn.model.sections import cut_after_fixed, with_frozen
 from jaxcnn.recipes import choose_recipe, find_recipe, resnet
 from jaxcnn.runs.container import naming
-from jaxcnn.training.placement import estimate_seconds
+from jaxcnn.training.costs import estimate_seconds
 
 log = logging.getLogger(__name__)
 

@@ -8,6 +8,7 @@ from scipy import ndimage
 _FAINTEST = 0.13  # the least contrast of ink with its paper
 _DIM = 100  # Contrast is a share of the brightness, or of this, below which noise would swell.
 _INKED = 0.3  # the share of the ink's contrast from which a pixel counts as inked
+_ABOVE_RULING = 0.55
 _OUTLINED = 0.8  # the least share of a mark's outline that must lie on paper
 _WIDEST = (1 / 48, 1 / 24, 1 / 12, 1 / 6, 1 / 3)  # strokes to try, as shares of the page
 
@@ -82,9 +83,8 @@ def _on_uneven_paper(page: np.ndarray, dark: bool) -> list[Mark]:
     That width must exceed the strokes', but the corner of a shadow is thin too. Ink has paper all
     round it, whereas such a corner, or a part of a stroke, goes on at one side.
     """
-    above_ink = _contrast(
-        page, (ndimage.minimum_filter if dark else ndimage.maximum_filter)(page, 7)
-    )
+    nearest_ink = (ndimage.minimum_filter if dark else ndimage.maximum_filter)(page, 7)
+    above_ink = _contrast(page, nearest_ink)
     best: list[Mark] = []
     highest = 0.0
     for share in _WIDEST:
@@ -113,13 +113,14 @@ def _share_on_paper(mark: Mark, above_ink: np.ndarray) -> float:
     near = ndimage.maximum_filter(np.pad(mark.mask(), 2), 3)
     ring = np.nonzero(ndimage.maximum_filter(near, 3) & ~near) + mark.low[:, None] - 2
     ring = ring[:, ((ring >= 0) & (ring < np.array(above_ink.shape)[:, None])).all(0)]
-    values = np.append(above_ink[*ring], 0)
+    values = above_ink[*ring] if ring.size else np.zeros(1)
     share = np.mean(values > max(_FAINTEST / 2, 0.3 * np.percentile(values, 80)))
     # A shadow that comes in from the edge has paper on all the sides that can be seen.
     return 0 if mark.at_edge and mark.slenderness < 9 else float(share)
 
 
 def _marks(contrast: np.ndarray, bands: bool = False) -> list[Mark]:
+    """`bands` keeps straight marks that run from edge to edge."""
     side = max(contrast.shape)
     inner = contrast[tuple(slice(n // 20, n - n // 20) for n in contrast.shape)].ravel()
     # The strongest few pixels may be a speck of dirt.
@@ -127,7 +128,16 @@ def _marks(contrast: np.ndarray, bands: bool = False) -> list[Mark]:
     ink, grain = np.partition(inner, -rank)[-rank], np.percentile(inner[::7], 25 if bands else 50)
     if ink < max(_FAINTEST, 3.5 * grain):
         return []
-    regions, _ = ndimage.label(contrast > grain + _INKED * (ink - grain), np.ones((3, 3)))
+    marks = _above(contrast, grain + _INKED * (ink - grain), bands)
+    if marks and marks[0].at_edge and not bands:  # It may be tangled in the lines of ruled paper.
+        darker = _above(contrast, grain + _ABOVE_RULING * (ink - grain), bands)
+        if darker and not darker[0].at_edge and marks[0].size > 0.9 * min(contrast.shape):
+            marks = darker
+    return marks if _has_writing(marks, contrast.shape) else []
+
+
+def _above(contrast: np.ndarray, threshold: float, bands: bool) -> list[Mark]:
+    regions, _ = ndimage.label(contrast > threshold, np.ones((3, 3)))
     areas, boxes = np.bincount(regions.ravel())[1:], ndimage.find_objects(regions)
     marks = []
     for index in np.argsort(-areas)[:1000]:
@@ -138,14 +148,14 @@ def _marks(contrast: np.ndarray, bands: bool = False) -> list[Mark]:
         is_band = edges > 1 and not bands and _is_straight(mark)
         if not (is_band or (edges and _is_frame(mark, np.array(contrast.shape)))):
             marks.append(mark)
-    marks.sort(key=lambda mark: -mark.weight)
-    return marks if _has_writing(marks, contrast.shape) else []
+    return sorted(marks, key=lambda mark: -mark.weight)
 
 
 def _has_writing(marks: list[Mark], page: tuple[int, ...]) -> bool:
     """Specks alone are no writing: there is a stroke, or something too large for a speck."""
     side = max(page)
     large = (mark for mark in marks[:20] if mark.size > max(side / 40, 4))
+    large = (mark for mark in large if not (mark.at_edge and mark.slenderness > 300))  # a grid
     return any(mark.size > min(side / 5, 3 * stroke_width(mark.mask())) for mark in large)
 
 

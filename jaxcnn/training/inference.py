@@ -119,7 +119,7 @@ def test_images(run: Run, source: Source) -> Split:
     if not is_same and run.flag("data") != str(Path(source).expanduser().resolve()):
         return split
     log.warning("The run was trained on this data, so only the part that was set aside is scored.")
-    if not is_same:
+    if not (is_same or run.flag("validation")):
         log.warning("If files were added or removed since, some of that may have been trained on.")
     return held_out
 

@@ -6,21 +6,19 @@ images. The program is still written for the whole batch: the compiler inserts t
 devices, so batch norm, dropout and a user's own layer mean what they do on one device.
 """
 
-import timeit
 from collections.abc import Callable
 from dataclasses import dataclass
-from functools import cache, lru_cache
+from functools import cache
 from math import prod, sqrt
-from typing import Any, NamedTuple
+from typing import Any
 
 import jax
 import numpy as np
 from jax.sharding import Mesh, NamedSharding, PartitionSpec
 
-from jaxcnn import layers
 from jaxcnn.layers.base import Layer, Shape
-from jaxcnn.model.shapes import summarize
 from jaxcnn.ops.tuned import BATCH
+from jaxcnn.training.costs import cost_of
 from jaxcnn.training.devices import (
     all_devices,
     calling_thread,
@@ -30,12 +28,10 @@ from jaxcnn.training.devices import (
     own_devices,
 )
 
-# Work is counted in the multiply-adds of a forward pass, and so many for each activation.
-WORK_PER_ACTIVATION = 20
 # What each core adds to the exchange of gradients: a wait, and the gradients themselves.
 WORK_PER_EXCHANGE = 2_000_000
 WORK_PER_PARAMETER = 20
-# Each call touches fresh memory, so calls should be long; but progress and Ctrl-C wait for them.
+# Each call touches fresh memory, so calls should be long; but progress and checkpoints wait.
 WORK_PER_CALL = 16_000_000_000  # for each core: a second or so
 ACCELERATOR_CORES = 200  # about as fast as so many cores
 BYTES_PER_CALL = 4_000_000
@@ -114,7 +110,7 @@ class Placement:
 
 def for_training(model: Layer, shape: Shape, batch: int) -> Placement:
     """Use every device that JAX has. If that is one CPU, use as many cores as are faster."""
-    devices, image = all_devices(), _cost(model, shape)
+    devices, image = all_devices(), cost_of(model, shape)
     # On n cores a step takes work / n + exchange · n, which is least at n = √(work / exchange).
     exchange = WORK_PER_EXCHANGE + WORK_PER_PARAMETER * image.parameters
     on_cpu = devices[0].platform == "cpu"
@@ -136,7 +132,7 @@ def for_training(model: Layer, shape: Shape, batch: int) -> Placement:
 
 def for_prediction(model: Layer, shape: Shape, count: int) -> Placement:
     """A few images make one batch, whose size is a power of two so that few sizes compile."""
-    devices, image = own_devices(), _cost(model, shape)
+    devices, image = own_devices(), cost_of(model, shape)
     on_cpu = devices[0].platform == "cpu"
     room = CORE_ACTIVATIONS // 2 if on_cpu else ACCELERATOR_ACTIVATIONS
     # Large weights do not stay in the cache either, so each reading must serve several images.
@@ -155,43 +151,13 @@ def most_members(model: Layer, shape: Shape, batch: int) -> int:
     """How many runs to train side by side. One alone keeps a CPU busy."""
     if all_devices()[0].platform == "cpu":
         return 1
-    return max(1, min(ACCELERATOR_ACTIVATIONS // (batch * _cost(model, shape).activations), 64))
-
-
-def estimate_seconds(model: Layer, shape: Shape, images: float) -> float:
-    """Roughly how long this CPU takes over a forward pass of so many images."""
-    matrix = np.ones((384, 384), np.float32)
-    rate = 384**3 / min(timeit.repeat(lambda: matrix @ matrix, number=1, repeat=5))
-    return images * _cost(model, shape).work / rate
+    return max(1, min(ACCELERATOR_ACTIVATIONS // (batch * cost_of(model, shape).activations), 64))
 
 
 def _batches_per_call(batch_bytes: int, work_per_core: int) -> int:
     # At least 16, unless their images would take very much memory.
     fitting = min(max(BYTES_PER_CALL // batch_bytes, 16), 16 * BYTES_PER_CALL // batch_bytes)
     return max(1, min(fitting, WORK_PER_CALL // work_per_core, 4096))
-
-
-class _Cost(NamedTuple):
-    """What one image costs in a model."""
-
-    work: int
-    activations: int
-    parameters: int
-    separable: bool  # whether a batch's gradient is the sum of its pieces' gradients
-
-
-@lru_cache(maxsize=64)
-def _cost(model: Layer, shape: Shape) -> _Cost:
-    rows = summarize(model, shape)
-    activations = prod(shape) + sum(prod(row.output_shape) for row in rows if row.multiply_adds)
-    separable = {getattr(layers, name) for name in layers.__all__}
-    separable -= {layers.BatchNorm, layers.Dropout}
-    return _Cost(
-        sum(row.multiply_adds for row in rows) + WORK_PER_ACTIVATION * activations,
-        activations,
-        sum(row.parameters for row in rows),
-        all(row.node.frozen or type(row.node.layer) in separable for row in rows),
-    )
 
 
 def _largest_divisor(number: int, limit: int) -> int:

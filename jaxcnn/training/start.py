@@ -1,5 +1,6 @@
 """Before the first step: is the model fit for the data, and which weights does it start with?"""
 
+from dataclasses import replace
 from functools import partial
 from math import prod
 from typing import Any
@@ -16,10 +17,15 @@ from jaxcnn.layers.base import Shape
 from jaxcnn.layers.normalization import InputLayer
 from jaxcnn.model.core import Tree, check_fit, init
 from jaxcnn.model.graph import to_graph
+from jaxcnn.model.sections import cut_after_fixed
 from jaxcnn.model.shapes import summarize
+from jaxcnn.training.augment import Augment
+from jaxcnn.training.forward import compute
+from jaxcnn.training.run import Run
 from jaxcnn.training.step import Carry, Program, trainable
 
 MOST_PARAMETERS = 500_000_000
+_MOST_FEATURES = 250_000_000  # numbers
 
 
 def check_outputs(model: Layer, data: Dataset) -> None:
@@ -56,6 +62,18 @@ def first_weights(
     params, state = params | given[0], state | given[1]
     check_fit(model, params, state, shape)
     return params, state
+
+
+def past_frozen_layers(run: Run, model: Layer, images: np.ndarray) -> tuple[Layer, np.ndarray]:
+    """What is left to run at each step, and its inputs: frozen first layers are run once."""
+    fixed, rest = cut_after_fixed(model)
+    if not any(node.frozen for node in fixed.nodes):
+        return model, images
+    shape = summarize(fixed, images.shape[1:])[-1].output_shape
+    if len(images) * prod(shape) > _MOST_FEATURES:
+        return model, images
+    body = replace(run, model=fixed, loss="", views=Augment().views())
+    return rest, compute(body, images).reshape(-1, *shape)
 
 
 @partial(jax.jit, static_argnames="program")

@@ -4,7 +4,7 @@ import time
 from collections.abc import Callable, Iterator
 from dataclasses import replace
 from functools import lru_cache, partial
-from math import ceil, prod
+from math import ceil
 from typing import Any, NamedTuple
 from weakref import WeakSet
 
@@ -17,8 +17,7 @@ from jaxcnn.errors import DivergenceError
 from jaxcnn.layers import BatchNorm, Layer
 from jaxcnn.model.core import Tree
 from jaxcnn.model.graph import all_nodes, to_graph
-from jaxcnn.model.sections import cut_after_fixed, with_frozen
-from jaxcnn.model.shapes import summarize
+from jaxcnn.model.sections import with_frozen
 from jaxcnn.training.augment import Augment
 from jaxcnn.training.batches import Batches, count_steps
 from jaxcnn.training.devices import to_default_device
@@ -28,10 +27,9 @@ from jaxcnn.training.optimizers import canonical
 from jaxcnn.training.placement import Placement, for_training
 from jaxcnn.training.run import Run
 from jaxcnn.training.settings import Settings
-from jaxcnn.training.start import check_outputs, first_carry, first_weights
+from jaxcnn.training.start import check_outputs, first_carry, first_weights, past_frozen_layers
 from jaxcnn.training.step import Batch, Carry, Program, train_steps
 
-_MOST_FEATURES = 250_000_000  # numbers
 _warm: WeakSet[Callable] = WeakSet()
 
 
@@ -69,9 +67,9 @@ class Trainer:
         )  # fmt: skip
         # Slicing checks the labels again, which may have been changed in place.
         labels, started = data.train[:].labels, time.perf_counter()
-        moving, inputs = (
-            self._shortcut(moving) if augment == Augment() else (moving, data.train.images)
-        )
+        inputs = data.train.images
+        if augment == Augment():
+            moving, inputs = past_frozen_layers(self.first, moving, inputs)
         self._preparing = time.perf_counter() - started
 
         shape, size = inputs.shape[1:], min(int(settings.batch_size), len(labels))
@@ -127,9 +125,8 @@ class Trainer:
             return now
         weights, val = self._final_weights(now), self.data.val
         assert val is not None
-        accuracy = float(
-            (compute(self.run_with(*weights), val.images).argmax(1) == val.labels).mean()
-        )
+        answers = compute(self.run_with(*weights), val.images).argmax(1)
+        accuracy = float((answers == val.labels).mean())
         now = now._replace(history=history.with_validation(step, accuracy), waited=now.waited + 1)
         is_best = accuracy > now.best_accuracy
         return now._replace(best=weights, best_accuracy=accuracy, waited=0) if is_best else now
@@ -148,19 +145,6 @@ class Trainer:
     def run_with(self, params: Tree, state: Tree) -> Run:
         params, state = to_default_device((self.first.params | params, self.first.state | state))
         return replace(self.first, params=params, state=state)
-
-    def _shortcut(self, model: Layer) -> tuple[Layer, np.ndarray]:
-        """What is left to run at each step, and its inputs: frozen first layers are run once."""
-        (fixed, rest), images = cut_after_fixed(model), self.data.train.images
-        if not any(node.frozen for node in to_graph(fixed)):
-            return model, images
-        shape = summarize(fixed, images.shape[1:])[-1].output_shape
-        if len(images) * prod(shape) > _MOST_FEATURES:
-            return model, images
-        features = compute(
-            replace(self.first, model=fixed, loss="", views=Augment().views()), images
-        )
-        return rest, features.reshape(-1, *shape)
 
     def _final_weights(self, now: Snapshot) -> tuple[Tree, Tree]:
         """The weights to predict with, and batch norm's statistics measured again for them.
@@ -184,10 +168,8 @@ class Trainer:
         # About 512 images, or fewer where that would cost much beside the run itself.
         affordable = max(self.steps, 64) // 16
         count = min(self.batches.per_epoch, -(-512 // self.batches.size), affordable)
-        states = []
-        for step, _, stack in replace(self.batches, shuffle=True).stacks(
-            0, count, 1, self.placement
-        ):
+        states, shuffled = [], replace(self.batches, shuffle=True)
+        for step, _, stack in shuffled.stacks(0, count, 1, self.placement):
             plain = stack._replace(augmentation=0 * stack.augmentation)
             states.append(jax.device_get(self.advance(placed, step, 1, plain)[0].state))
         means = jax.tree.map(lambda *values: np.mean(values, axis=0), *states)

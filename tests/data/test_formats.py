@@ -6,7 +6,7 @@ import pytest
 from scipy.io import savemat
 
 import jaxcnn as jc
-from jaxcnn.data.readers import tables
+from jaxcnn.data.readers import pixel_table
 from tests.helpers import idx_bytes, write_pictures
 
 IMAGES = np.random.default_rng(0).integers(0, 256, (12, 5, 5), np.uint8)
@@ -50,7 +50,7 @@ TABLES = {
 @pytest.mark.parametrize("packed", [False, True])
 @pytest.mark.parametrize("name", TABLES)
 def test_a_table_of_pixels_as_people_save_it(tmp_path, name, packed, monkeypatch):
-    monkeypatch.setattr(tables, "_WORTH_CACHING", 0 if packed else 10**6)
+    monkeypatch.setattr(pixel_table, "_WORTH_CACHING", 0 if packed else 10**6)
     path = tmp_path / ("a.csv.gz" if packed else "a.CSV")
     path.write_bytes((gzip.compress if packed else bytes)(TABLES[name].encode()))
     assert_holds(jc.load_data(path))

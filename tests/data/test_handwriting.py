@@ -32,7 +32,7 @@ def test_an_image_in_mnists_form_stays_as_it_is_in_either_polarity(mini):
     assert (redrawn(image, Pen(dark=True)) == 255 - image).all()
 
 
-@pytest.mark.parametrize("kind", ["photo", "chalk", "tablet", "hairline", "cropped"])
+@pytest.mark.parametrize("kind", ["photo", "chalk", "squared", "tablet", "hairline", "cropped"])
 def test_digits_on_pages_are_read(kind, mini, digits):
     random, split = np.random.default_rng(0), mini.test[:16]
 
@@ -41,6 +41,10 @@ def test_digits_on_pages_are_read(kind, mini, digits):
             photo = np.asarray(photo_of(digit, random, (240, 320)))
             return photo if kind == "photo" else 255 - photo
         opacity = ink_of(digit, 200, thin=0.8 if kind == "hairline" else 0.5)
+        if kind == "squared":
+            lines = 0.4 * (np.indices((300, 400)) % 40 == 9).any(0).repeat(2, 0).repeat(2, 1)
+            page = with_ink((600, 800), [(ink_of(digit, 240, thin=0.7), 150, 300)])
+            return np.asarray(photograph(np.maximum(page, lines, dtype=np.float32), random))
         if kind == "cropped":
             return np.uint8(255 - 200 * opacity[opacity.any(1)][:, opacity.any(0)])
         return np.uint8(255 - 255 * with_ink((300, 500), [(opacity, 5, 280)]))

@@ -62,6 +62,7 @@ def test_bad_idx(tmp_path, content, message):
     [
         {},
         {"x_train": IMAGES / 255},
+        {"train_image_ids": LABELS, "x_mean": IMAGES[0], "notes": np.array([None])},
         {"x_train": IMAGES.astype(np.float32)[..., None]},
         {"x_train": np.asfortranarray(IMAGES.astype(np.int64))},
         {"y_train": LABELS[:, None].astype(float)},
@@ -120,3 +121,11 @@ def test_validation_images_come_out_of_the_training_images(mini):
     trained, held_out = ({image.tobytes() for image in s.images} for s in (data.train, data.test))
     assert (len(data.train), len(data.test)) == (6000, 2000) and not trained & held_out
     assert trained | held_out == {image.tobytes() for image in mini.train.images}
+
+
+def test_two_sets_of_idx_files_are_never_mixed(tmp_path):
+    for name in "MNIST", "FashionMNIST":
+        (tmp_path / name).mkdir()
+        write_idx(tmp_path / name)
+    with pytest.raises(jc.Error, match="could be meant"):
+        jc.load_data(tmp_path)

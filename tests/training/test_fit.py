@@ -8,7 +8,7 @@ import pytest
 from scipy.stats import binomtest
 
 import jaxcnn as jc
-from jaxcnn.training import devices, placement, trainer
+from jaxcnn.training import devices, placement, start
 from jaxcnn.training.inference import Evaluation
 from tests.helpers import Centre, assert_close, random_data
 
@@ -212,7 +212,7 @@ def test_computing_frozen_features_once_changes_nothing(monkeypatch):
         ).params
 
     once = weights()
-    monkeypatch.setattr(trainer, "_MOST_FEATURES", 0)
+    monkeypatch.setattr(start, "_MOST_FEATURES", 0)
     assert_close(once, weights())
 
 

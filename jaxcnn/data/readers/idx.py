@@ -15,10 +15,13 @@ _NAME = re.compile(r"(.*?)(train|test|t10k|)[-_.]?(images|labels|)[-.]idx(\d)-ub
 
 def read(files: list[File]) -> list[Part]:
     """Each file of images, with the labels that are named like it."""
-    found = {}
-    for file in reversed(files):  # so that an unpacked file wins over its .gz
-        if match := _NAME.fullmatch(file.name):
-            found[match[1].lower(), match[2].lower(), match[4] == "1"] = file
+    found: dict[tuple[str, str, bool], File] = {}
+    named = [(file, match) for file in files if (match := _NAME.fullmatch(file.name))]
+    # The least deep file wins, and an unpacked one over its .gz.
+    for file, match in sorted(named, key=lambda pair: (len(pair[0].parts), pair[0].parts)):
+        first = found.setdefault((match[1].lower(), match[2].lower(), match[4] == "1"), file)
+        if len(first.parts) == len(file.parts) and first.parts[:-1] != file.parts[:-1]:
+            raise DataError(f"Both {first} and {file} could be meant. Give one's folder.")
     if len(sets := sorted({prefix for prefix, _, _ in found})) > 1:
         raise DataError(
             f"It holds several data sets ({listing([name.strip('-_') for name in sets])}). "

@@ -8,7 +8,7 @@ import numpy as np
 
 from jaxcnn.data.files import File, naming
 from jaxcnn.data.labels import listing
-from jaxcnn.data.readers.part import Part, read_values, role_in, unflattened, words_in
+from jaxcnn.data.readers.part import ROLES, Part, read_values, role_in, unflattened, words_in
 from jaxcnn.errors import DataError
 
 log = logging.getLogger(__name__)
@@ -24,12 +24,10 @@ def read(files: list[File]) -> list[Part]:
 def _parts(file: File) -> list[Part]:
     with naming(file), file.open() as source:
         arrays = _matlab(source) if file.suffix == "mat" else _numpy(source, file.suffix)
-        labels = {role_in(n): arrays[n] for n in arrays if _LABELS.intersection(words_in(n))}
-        images = {
-            role_in(name): array
-            for name, array in arrays.items()
-            if _IMAGES.intersection(words := words_in(name)) and _LABELS.isdisjoint(words)
-        }
+        images, labels = (
+            {role_in(name): array for name, array in arrays.items() if _subject(name) in kind}
+            for kind in (_IMAGES, _LABELS)
+        )
         if not images:
             raise DataError(
                 "It needs arrays named like x_train and y_train, or images and labels, "
@@ -45,13 +43,20 @@ def _parts(file: File) -> list[Part]:
         return parts
 
 
-def _numpy(source: IO[bytes], suffix: str) -> dict[str, np.ndarray]:
+def _subject(name: str) -> str:
+    """What is left of a name without its role, such as x of x_train."""
+    return " ".join(word for word in words_in(name) if word not in ROLES)
+
+
+def _numpy(source: IO[bytes], suffix: str) -> dict[str, Any]:
     try:
         if suffix == "npy":
             return {"images": _npy(source)}
         with zipfile.ZipFile(source) as archive:
+            members = {name.removesuffix(".npy"): name for name in archive.namelist()}
             return {
-                name.removesuffix(".npy"): _npy(archive.open(name)) for name in archive.namelist()
+                name: _npy(archive.open(member)) if _subject(name) in _IMAGES | _LABELS else None
+                for name, member in members.items()
             }
     except (zipfile.BadZipFile, ValueError) as error:
         raise DataError(
