@@ -87,8 +87,11 @@ def view_of(images: Array, view: Array) -> Array:
 
 def _sample(image: Array, source: Array, between: bool) -> Array:
     """The image at the (row, column) positions `source`; bilinear if they fall between pixels."""
+    if not between:  # Shifts and mirrors move whole rows and columns.
+        rows, columns = source[0, :, 0].astype(int), source[1, 0].astype(int)
+        return image.take(rows, 0, mode="clip").take(columns, 1, mode="clip")
 
     def channel(pixels: Array) -> Array:
-        return jax.scipy.ndimage.map_coordinates(pixels, list(source), int(between), "nearest")
+        return jax.scipy.ndimage.map_coordinates(pixels, list(source), 1, "nearest")
 
     return jax.vmap(channel, in_axes=-1, out_axes=-1)(image)

@@ -84,18 +84,23 @@ class Batches:
 
     def _order(self, epoch: int) -> np.ndarray:
         """A row of image numbers for each step; a filler is its number minus the count."""
-        count, random = len(self.labels), np.random.default_rng([self.seed, epoch])
-        order, window = np.arange(count), (self._window or count) * self.size
-        if self.shuffle and self._window:
-            block = max(1, BLOCK // self.images[0].nbytes)
-            starts = random.permutation(np.arange(0, count, block))
-            order = (starts[:, None] + np.arange(block)).ravel()
-            order = order[order < count]
-        for start in range(0, count if self.shuffle else 0, window):
-            random.shuffle(order[start : start + window])
+        count = len(self.labels)
+        order = self._shuffled(epoch) if self.shuffle else np.arange(count)
         # Real images fill up the last batch, so that batch norm sees nothing strange.
         fillers = order[: -count % self.size] - count
         return np.concatenate([order, fillers]).reshape(-1, self.size)
+
+    def _shuffled(self, epoch: int) -> np.ndarray:
+        count, random = len(self.labels), np.random.default_rng([self.seed, epoch])
+        if not self._window:
+            return random.permutation(count)
+        block, window = max(1, BLOCK // self.images[0].nbytes), self._window * self.size
+        starts = random.permutation(np.arange(0, count, block))
+        order = (starts[:, None] + np.arange(block)).ravel()
+        order = order[order < count]
+        for start in range(0, count, window):
+            random.shuffle(order[start : start + window])
+        return order
 
     def _stack(self, rows: np.ndarray, own: np.ndarray, placement: Placement) -> Batch:
         """Of each batch, a host has only the images for its `own` devices."""
