@@ -70,7 +70,8 @@ def read(values: flags.FlagValues, validation: float = 0) -> Job:
 def announce(job: Job, is_chosen: bool, members: int = 1) -> None:
     name, config, data = job
     count, shape = len(data.train), "×".join(map(str, data.shape))
-    parameters = sum(row.parameters for row in jc.summarize(config.model, data.shape))
+    rows = jc.summarize(with_frozen(config.model, config.freeze), data.shape)
+    parameters = sum(row.parameters for row in rows if not row.node.frozen)
     log.info(f"{data.source}: {count:,} training images of {shape} in {len(data.classes)} classes.")
     if is_chosen and not config.init_from:
         log.info(f"Chose the recipe {name}. {find_recipe(name).description}")

@@ -126,7 +126,9 @@ def _has_filters(row: LayerSummary) -> bool:
 
 def _maps(name: str, title: str, text: str, values: np.ndarray, signed: bool = False) -> Panel:
     if values.ndim == 3 and values.shape[:2] != (1, 1):
-        tiles, what = np.moveaxis(values, -1, 0)[:MOST_TILES], f"maps of {_sides(values.shape[:2])}"
+        # Of large maps, fewer are shown, so that each can still be made out.
+        most = next((n for n in (MOST_TILES, 32, 18) if n * values[..., 0].size < 60_000), 8)
+        tiles, what = np.moveaxis(values, -1, 0)[:most], f"maps of {_sides(values.shape[:2])}"
         count, columns = values.shape[-1], None
     else:
         tiles, what = values.reshape(-1, 1, 1)[: 16 * MOST_TILES], "numbers"
@@ -141,8 +143,9 @@ def _filters(row: LayerSummary, w: np.ndarray, kind: str, text: str) -> Panel:
     label, title, size = f"{name}-{kind}", f"{name} {kind}", _sides((height, width))
     if inputs == 3:
         tiles = np.moveaxis(w, -1, 0)[:MOST_TILES]
-        pixels = np.rint(127.5 + 127.5 * tiles / max(np.abs(tiles).max(), 1e-30)).astype(np.uint8)
-        caption = f"{text}: {_some(len(tiles), maps)} of {size}, in colour; grey is zero."
+        reach = np.abs(tiles).max((1, 2, 3), keepdims=True).clip(1e-30)
+        pixels = np.rint(127.5 + 127.5 * tiles / reach).astype(np.uint8)
+        caption = f"{text}: {_some(len(tiles), maps)} of {size}, each to its own scale."
         return Panel(label, title, caption, mosaic(pixels))
     if inputs == 1:
         tiles = np.moveaxis(w[:, :, 0], -1, 0)[:MOST_TILES]

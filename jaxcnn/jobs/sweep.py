@@ -1,7 +1,7 @@
 """Many seeds, learning rates and weight decays, trained by one compiled program."""
 
 import itertools
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass, field, replace
 from statistics import fmean, stdev
 from typing import Any
@@ -46,8 +46,8 @@ def sweep(
     data: Dataset,
     *,
     seeds: int | Iterable[int] = 1,
-    learning_rates: Sequence[float] = (),
-    weight_decays: Sequence[float] = (),
+    learning_rates: Iterable[float] = (),
+    weight_decays: Iterable[float] = (),
     vmap: bool | None = None,
     callback: Callable[[Member], Any] | None = None,
 ) -> list[Trial]:
@@ -59,7 +59,8 @@ def sweep(
     data = data if data.val is not None else data.for_validation(VALIDATION_SHARE)
     assert data.val is not None
     seeds = range(config.seed, config.seed + seeds) if isinstance(seeds, int) else list(seeds)
-    rates, decays = learning_rates or [config.learning_rate], weight_decays or [config.weight_decay]
+    rates = [*map(float, learning_rates)] or [config.learning_rate]
+    decays = [*map(float, weight_decays)] or [config.weight_decay]
     if not 0 < (count := len(seeds) * len(rates) * len(decays)) <= MOST_MEMBERS:
         raise Error(f"A sweep has 1 to {MOST_MEMBERS:,} members, not {count:,}.")
     configs = [

@@ -1,3 +1,4 @@
+import numpy as np
 import pytest
 
 import jaxcnn as jc
@@ -10,7 +11,7 @@ CONFIG = jc.Config(MODEL, epochs=3, batch_size=8, optimizer="sgd", shift=1, keep
 @pytest.mark.parametrize("vmap", [False, True])
 def test_each_member_is_the_run_that_it_would_be_alone(vmap, compilations):
     data = random_data(count=40).for_validation(0.25)
-    rates, decays = [0.01, 0.1, 1e38], [0.01, 0.1]
+    rates, decays = [0.01, 0.1, 1e38], np.logspace(-2, -1, 2)
     trials = jc.sweep(CONFIG, data, seeds=2, learning_rates=rates, weight_decays=decays, vmap=vmap)
     assert len(compilations) < 12
     assert [trial.mean for trial in trials] == sorted(
