@@ -1,10 +1,12 @@
 import errno
 import os
+import shutil
 import signal
 import subprocess
 import sys
 import time
 from dataclasses import replace
+from pathlib import Path
 
 import numpy as np
 import pytest
@@ -128,3 +130,10 @@ def test_real_processes_survive_signals(tmp_path):
         flags = ["--resume"]
     subprocess.run([*command, "--resume"], check=True)
     assert_same(jc.load(folder), jc.train(config, jc.load_data(tmp_path / "a.npz")))
+
+
+def test_an_unfinished_run_of_format_version_2_resumes_for_ever(command):
+    shutil.copytree(Path(__file__).parent.parent / "reference" / "unfinished-v2", "run")
+    status, _, said = command("train", "--resume", "--out=run", "--noreport")
+    assert status == 0 and "Resuming after step 3." in said
+    assert [record.step for record in jc.load("run").history] == [1, 2, 3, 4, 5, 6]
