@@ -106,14 +106,18 @@ class GlobalMaxPool(Layer):
 
 
 @dataclass(frozen=True)
-class Crop(Layer):
-    """The centre of the image, `size` pixels large."""
+class ToSize(Layer):
+    """Gives images of a set `size`."""
 
     size: Size
 
     def __post_init__(self) -> None:
         super().__post_init__()
         self._require_size("size")
+
+
+class Crop(ToSize):
+    """The centre of the image, `size` pixels large."""
 
     def apply(
         self, params: Arrays, state: Arrays, x: Array, *, train: bool, key: Array | None
@@ -123,15 +127,8 @@ class Crop(Layer):
         return x[:, top : top + rows.size, left : left + columns.size], state
 
 
-@dataclass(frozen=True)
-class Resize(Layer):
+class Resize(ToSize):
     """The whole image stretched to `size`, by cubic interpolation."""
-
-    size: Size
-
-    def __post_init__(self) -> None:
-        super().__post_init__()
-        self._require_size("size")
 
     def apply(
         self, params: Arrays, state: Arrays, x: Array, *, train: bool, key: Array | None

@@ -16,6 +16,7 @@ from jaxcnn.model.sections import head_start
 from jaxcnn.model.shapes import summarize
 from jaxcnn.recipes import resnet
 from jaxcnn.runs.saving import layer_types, load
+from jaxcnn.training.batches import count_steps
 from jaxcnn.training.config import Config
 from jaxcnn.training.run import Run
 
@@ -29,7 +30,7 @@ def continuing(source: str, data: Traits, freeze: str | None, model: Layer | Non
     """Settings that fit a last layer alone, or else that move trained weights gently."""
     model = model or model_from(source, data)
     batch_size = 32 if data.count < 5000 else 128
-    per_epoch = -(-data.count // batch_size)
+    per_epoch = count_steps(data.count, batch_size, epochs=1)
     if freeze == "body":
         epochs, rate, decay = max(10, round(640 / per_epoch)), 0.001, 0.0
     else:

@@ -18,6 +18,7 @@ from jaxcnn.layers import (
 )
 from jaxcnn.model.shapes import summarize
 from jaxcnn.ops.geometry import Padding, Size
+from jaxcnn.training.batches import count_steps
 from jaxcnn.training.config import Config
 
 # fmt: off
@@ -52,7 +53,7 @@ def general(data: Traits) -> Config:
     work = sum(row.multiply_adds for row in summarize(model, data.shape))
     batch_size = 128 if data.count > 5000 else 32
     # At least 300 steps if they are cheap, and two looks at each image whatever that takes.
-    wanted = max(60, 300 / -(-data.count // batch_size))
+    wanted = max(60, 300 / count_steps(data.count, batch_size, epochs=1))
     epochs = max(2, round(min(wanted, _GENERAL_WORK / (work * data.count))))
     return Config(
         model, epochs=epochs, batch_size=batch_size, learning_rate=0.05 * (batch_size / 128) ** 0.5,

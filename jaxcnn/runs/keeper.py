@@ -81,7 +81,7 @@ class Keeper:
             saved = as_tree(self._arrays, start)
         log.info(f"Resuming after step {saved.step:,}.")
         numbers = ("step", "seconds", "best_accuracy", "waited")
-        return Snapshot(*saved)._replace(**{name: getattr(saved, name).item() for name in numbers})
+        return saved._replace(**{name: getattr(saved, name).item() for name in numbers})
 
     def watch(self, progress: Progress) -> None:
         """A callback that writes a checkpoint when one is due."""
