@@ -32,7 +32,7 @@ from jaxcnn.training.devices import (
 WORK_PER_EXCHANGE = 2_000_000
 WORK_PER_PARAMETER = 20
 # Each call touches fresh memory, so calls should be long; but progress and checkpoints wait.
-WORK_PER_CALL = 16_000_000_000  # for each core: a second or so
+WORK_PER_CALL = 48_000_000_000  # for each core: two or three seconds
 ACCELERATOR_CORES = 200  # about as fast as so many cores
 BYTES_PER_CALL = 4_000_000
 # The activations that a device works on at a time. On a CPU, more would fall out of the cache.
