@@ -3,6 +3,9 @@ from .data.inputs import read_images as read_images
 from .data.load import load_data as load_data
 from .errors import Error as Error
 from .export import export_onnx as export_onnx
+from .inference.evaluation import evaluate as evaluate
+from .inference.prediction import predict as predict
+from .inference.run import Run as Run
 from .insight.figures import plot_sweep as plot_sweep
 from .insight.gradient_check import check_gradients as check_gradients
 from .insight.report import write_report as write_report
@@ -43,5 +46,3 @@ from .training.augment import Augment as Augment
 from .training.batches import count_steps as count_steps
 from .training.config import Config as Config
 from .training.fit import Progress as Progress, fit as fit
-from .training.inference import evaluate as evaluate, predict as predict
-from .training.run import Run as Run

@@ -1,19 +1,11 @@
-"""Tables on stdout; messages and progress on stderr."""
+"""Messages and progress, on stderr."""
 
 import logging
 import sys
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 
 from jaxcnn.training.fit import Progress
-
-
-def print_table(rows: Sequence[Sequence[str]], alignment: str) -> None:
-    """Plain aligned columns, never cut short; `alignment` has a < or > for each."""
-    widths = [max(map(len, column)) for column in zip(*rows)]
-    for row in rows:
-        cells = (f"{cell:{side}{width}}" for cell, side, width in zip(row, alignment, widths))
-        print("  ".join(cells).rstrip())
 
 
 @contextmanager

@@ -11,8 +11,8 @@ from absl import flags
 import jaxcnn as jc
 from jaxcnn.cli import opening
 from jaxcnn.cli.arguments import UsageError
-from jaxcnn.cli.display import print_table
-from jaxcnn.training.inference import Evaluation
+from jaxcnn.inference.evaluation import Evaluation
+from jaxcnn.tables import format_table
 
 _WIDEST_MATRIX = 26  # classes
 
@@ -36,12 +36,14 @@ def run(values: flags.FlagValues, folder: str, *others: str) -> None:
     ensemble = f", by {len(runs)} runs together" if runs[1:] else ""
     print(f"Test accuracy: {score.accuracy:.2%} of {score.count:,} images{ensemble}")
     print("95% interval: {:.2%} to {:.2%}\n".format(*score.interval))
-    shares = (
-        ["-" if x is None else f"{x:.1%}" for x in own] for own in (score.precision, score.recall)
-    )
-    rows = zip(score.classes, map("{:,}".format, score.confusion.sum(1)), *shares)
-    print_table([("class", "images", "precision", "recall"), *rows], "<>>>")
+    counts = map("{:,}".format, score.confusion.sum(1))
+    rows = zip(score.classes, counts, map(_percent, score.precision), map(_percent, score.recall))
+    print(format_table([("class", "images", "precision", "recall"), *rows], "<>>>"))
     _print_confusion(score)
+
+
+def _percent(share: float | None) -> str:
+    return "-" if share is None else f"{share:.1%}"
 
 
 def _print_confusion(score: Evaluation) -> None:
@@ -49,8 +51,9 @@ def _print_confusion(score: Evaluation) -> None:
     if len(classes) <= _WIDEST_MATRIX:
         print("\nConfusion matrix: a row for each true class, a column for each answer")
         rows = [(name, *(str(n or ".") for n in row)) for name, row in zip(classes, counts)]
-        print_table([("", *(name[:6] for name in classes)), *rows], "<" + ">" * len(classes))
+        heading = "", *(name[:6] for name in classes)
+        print(format_table([heading, *rows], "<" + ">" * len(classes)))
         return
     print("\nThe commonest confusions; --json has the whole matrix")
     pairs = [(str(n), classes[a], classes[b]) for n, a, b in score.mistakes(20)]
-    print_table([("images", "of", "taken for"), *pairs], "><<")
+    print(format_table([("images", "of", "taken for"), *pairs], "><<"))

@@ -12,16 +12,15 @@ from absl import flags
 import jaxcnn as jc
 from jaxcnn.cli import opening
 from jaxcnn.errors import DataError
+from jaxcnn.inference.evaluation import test_images
 from jaxcnn.insight.tracing import EXAMPLES, clear_example
-from jaxcnn.runs.container import naming
-from jaxcnn.training.inference import test_images
+from jaxcnn.runs.files import naming
+from jaxcnn.runs.saving import run_folder
 
 
 def define(values: flags.FlagValues) -> None:
     label = "The class to take as right. Default: a test image's own, or else the answer."
-    flags.DEFINE_string(
-        "output", None, "The folder for the pictures. Default: RUN/explain.", values
-    )
+    flags.DEFINE_string("output", None, "A folder for the pictures. Default: RUN/explain.", values)
     flags.DEFINE_string("label", None, label, values)
     opening.define(values)
 
@@ -39,16 +38,11 @@ def run(values: flags.FlagValues, folder: str, image: str | None = None) -> None
         explanation = jc.explain(trained, image, values.label)
         if trained.is_blank(explanation.image[None])[0]:
             raise DataError(f"{image}: It is blank. To explain it even so, add --nohandwriting.")
-    home = Path(folder).expanduser()
-    output = Path(
-        values.output or (home if home.is_dir() else home.parent) / "explain"
-    ).expanduser()
+    output = Path(values.output or run_folder(folder) / "explain").expanduser()
     with naming(output):
         output.mkdir(parents=True, exist_ok=True)
         for number, (name, figure) in enumerate(of_explanation(explanation)):
             (output / f"{number:03}-{name}.png").write_bytes(figure.png())
-    probabilities = explanation.probabilities
-    print(
-        f"The answer is {trained.classes[probabilities.argmax()]}, with {probabilities.max():.1%}."
-    )
+    best = explanation.probabilities.argmax()
+    print(f"The answer is {trained.classes[best]}, with {explanation.probabilities[best]:.1%}.")
     print(f"Wrote {number + 1} pictures to {output}; begin with 000-overview.png.")

@@ -3,11 +3,10 @@
 Usage: jaxcnn export RUN [--output=FILE.onnx]
 """
 
-from pathlib import Path
-
 from absl import flags
 
 import jaxcnn as jc
+from jaxcnn.runs.saving import run_folder
 
 
 def define(values: flags.FlagValues) -> None:
@@ -15,7 +14,7 @@ def define(values: flags.FlagValues) -> None:
 
 
 def run(values: flags.FlagValues, folder: str) -> None:
-    trained, path = jc.load(folder), values.output or Path(folder, "model.onnx")
+    trained, path = jc.load(folder), values.output or run_folder(folder) / "model.onnx"
     difference = jc.export_onnx(trained, path)
     print(f"Wrote {path}. ONNX Runtime agrees with predict to {difference:.0e}.")
     if trained.pen:

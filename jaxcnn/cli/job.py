@@ -15,10 +15,12 @@ import jaxcnn as jc
 from jaxcnn.cli.arguments import UsageError
 from jaxcnn.data.load import IMAGE_SIZE, NAMES
 from jaxcnn.data.traits import Traits
-from jaxcnn.model.sections import cut_after_fixed, with_frozen
-from jaxcnn.recipes import choose_recipe, find_recipe, resnet
-from jaxcnn.runs.container import naming
-from jaxcnn.training.costs import estimate_seconds
+from jaxcnn.jobs.sweep import with_validation
+from jaxcnn.jobs.train import estimate_seconds
+from jaxcnn.model.sections import with_frozen
+from jaxcnn.recipes import choose_recipe, find_recipe
+from jaxcnn.recipes.transfer import load_data_for
+from jaxcnn.runs.files import naming
 
 log = logging.getLogger(__name__)
 
@@ -52,16 +54,13 @@ def define(values: flags.FlagValues) -> None:
         _DEFINE.get(kind, flags.DEFINE_string)(name, None, text, flag_values=values)
 
 
-def read(values: flags.FlagValues, validation: float = 0) -> Job:
-    """`validation` is the share to hold out if neither the flags nor the data give a split."""
+def read(values: flags.FlagValues, for_sweep: bool = False) -> Job:
     given: dict[str, Any] = {own.name: values[own.name].value for own in fields(jc.Config)}
     given = {name: value for name, value in given.items() if value is not None}
     if "model" in given:
         given["model"] = jc.parse_model(given["model"])
     jc.Config(jc.Dense(1)).override(**given)  # A wrong setting should not wait for the data.
-    data = _data(values)
-    if share := values.validation or (validation if data.val is None else 0):
-        data = data.for_validation(share)
+    data = with_validation(_data(values)) if for_sweep else _data(values)
     config = jc.recipe(values.recipe, data, finetune=bool(values.finetune), **given)
     name = values.recipe or ("continued" if config.init_from else choose_recipe(Traits.of(data)))
     return Job(name, config, data)
@@ -75,14 +74,14 @@ def announce(job: Job, is_chosen: bool, members: int = 1) -> None:
     log.info(f"{data.source}: {count:,} training images of {shape} in {len(data.classes)} classes.")
     if is_chosen and not config.init_from:
         log.info(f"Chose the recipe {name}. {find_recipe(name).description}")
-    seconds = members * _seconds(config, data)
+    seconds = members * estimate_seconds(config, data)
     time = f"{seconds / 60:.0f} min" if seconds > 100 else f"{max(float(f'{seconds:.1g}'), 1):g} s"
     bound = "about" if jax.default_backend() == "cpu" else "at most"
     log.info(
         f"Training {parameters:,} parameters for {config.epochs:g} epochs should take {bound} "
         f"{time}, after compiling."
     )
-    is_photos = not config.init_from and not data.pen() and data.shape[-1] == 3
+    is_photos = not config.init_from and not data.pen and data.shape[-1] == 3
     if is_photos and Path(data.source).suffix != ".npz" and count < 500 * len(data.classes):
         log.info("With so few photographs, --recipe=resnet18 usually does far better.")
 
@@ -109,25 +108,10 @@ def output_folder(out: str | None, name: str) -> Iterator[Path]:
 
 
 def _data(values: flags.FlagValues) -> jc.Dataset:
-    source = find_recipe(values.recipe or "fast").data if values.data is None else values.data
+    recipe = find_recipe(values.recipe or "fast")
+    source = recipe.data if values.data is None else values.data
     if source is None:
         raise UsageError(f"The recipe {values.recipe} has no data of its own; pass --data.")
-    origin = values.init_from or (resnet.HUB_NAME if values.recipe == "resnet18" else None)
-    size, like = values.image_size, None
-    if origin and resnet.is_resnet(origin):
-        size = size or resnet.SIDE
-    elif origin and size is None:
-        like = jc.load(origin)
-    return jc.load_data(source, image_size=size, handwriting=values.handwriting, like=like)
-
-
-def _seconds(config: jc.Config, data: jc.Dataset) -> float:
-    # Training an image costs about three forward passes.
-    passes, count = 3 * config.epochs, len(data.train)
-    fixed, rest = cut_after_fixed(with_frozen(config.model, config.freeze))
-    if not config.freeze or not fixed.nodes or config.augment() != jc.Augment():
-        return estimate_seconds(config.model, data.shape, passes * count)
-    features = jc.summarize(fixed, data.shape)[-1].output_shape
-    return estimate_seconds(fixed, data.shape, count) + estimate_seconds(
-        rest, features, passes * count
-    )
+    origin = values.init_from or recipe.init_from
+    data = load_data_for(origin, source, values.image_size, values.handwriting)
+    return data.for_validation(values.validation) if values.validation else data

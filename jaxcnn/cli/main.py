@@ -11,7 +11,7 @@ from jaxcnn.cli import draw, evaluate, explain, export, predict, recipes, summar
 from jaxcnn.cli.arguments import UsageError, describe_flags, parse
 from jaxcnn.cli.compilation_cache import use_compilation_cache
 from jaxcnn.cli.display import messages_on_stderr
-from jaxcnn.errors import Error
+from jaxcnn.errors import Error, suggestion
 
 VERBS = {
     "train": train,
@@ -69,7 +69,7 @@ def _dispatch(name: str = "--help", *arguments: str) -> None:
     elif name == "--version":
         print("jaxcnn", metadata.version("jaxcnn"))
     elif name not in VERBS:
-        raise UsageError(f"There is no verb {name!r}; there are {', '.join(VERBS)}.")
+        raise UsageError(f"There is no verb {name!r}. {suggestion(name, VERBS)}")
     elif _HELP.intersection(arguments):
         print(VERBS[name].__doc__, describe_flags(VERBS[name]), sep="\n")
     else:

@@ -9,8 +9,8 @@ from absl import flags
 
 import jaxcnn as jc
 from jaxcnn.cli.arguments import UsageError
-from jaxcnn.data.pen import Pen
-from jaxcnn.runs.saving import WEIGHTS
+from jaxcnn.data.handwriting.pen import Pen
+from jaxcnn.runs.saving import WEIGHTS, run_folder
 
 
 def define(values: flags.FlagValues) -> None:
@@ -35,8 +35,7 @@ def open_run(folder: str | Path, handwriting: bool | None) -> jc.Run:
 
 
 def is_run(argument: str) -> bool:
-    path = Path(argument).expanduser()
-    return path.name == WEIGHTS or (path / WEIGHTS).exists()
+    return (run_folder(argument) / WEIGHTS).exists()
 
 
 def trained_on(run: jc.Run, remedy: str) -> str:

@@ -20,8 +20,9 @@ from absl import flags
 import jaxcnn as jc
 from jaxcnn.cli import opening
 from jaxcnn.cli.arguments import UsageError
-from jaxcnn.cli.display import print_table
 from jaxcnn.data.inputs import Inputs
+from jaxcnn.runs.files import write_new
+from jaxcnn.tables import format_table
 
 Answer = dict[str, Any]
 
@@ -33,9 +34,7 @@ def define(values: flags.FlagValues) -> None:
     flags.DEFINE_string("output", None, output, values)
     flags.DEFINE_integer("top", None, "Also list so many likeliest classes.", 1, flag_values=values)
     flags.DEFINE_float("min_confidence", 0, unsure, 0, 1, flag_values=values)
-    flags.DEFINE_boolean(
-        "several", False, "Read each picture's separate digits, row by row.", values
-    )
+    flags.DEFINE_boolean("several", False, "Read a picture's separate digits, row by row.", values)
     opening.define(values)
 
 
@@ -47,21 +46,16 @@ def run(values: flags.FlagValues, folder: str, first: str, *others: str) -> None
     inputs = jc.read_images(runs[0], *sources, several=values.several)
     answers = list(_answers(values, runs[0], inputs, jc.predict(runs, inputs.images)))
     if values.output:
-        path = Path(values.output).expanduser()
-        if values.json or path.suffix.lower() in (".json", ".jsonl"):
-            _write_new(path, _json_lines(answers))
-        elif inputs.is_pixel_table and not values.top:
-            rows = [(number, answer["label"]) for number, answer in enumerate(answers, start=1)]
-            _write_new(path, _csv([("ImageId", "Label"), *rows]))
-        else:
-            _write_new(path, _csv(_table(answers, "")))
+        text = _for_file(values, inputs, answers)
+        write_new(Path(values.output).expanduser(), text.encode(errors="surrogateescape"))
     elif values.json:
         print(_json_lines(answers), end="")
     elif values.several and not values.top:
         _print_pages(answers)
     else:
         table = _table(answers, ".1%")
-        print_table(table, "".join(">" if "confidence" in name else "<" for name in table[0]))
+        alignment = "".join(">" if "confidence" in name else "<" for name in table[0])
+        print(format_table(table, alignment))
 
 
 def _answers(
@@ -80,6 +74,15 @@ def _answers(
         if inputs.rows:
             answer["row"] = inputs.rows[index]
         yield answer | ({"top": top} if values.top else {})
+
+
+def _for_file(values: flags.FlagValues, inputs: Inputs, answers: list[Answer]) -> str:
+    if values.json or values.output.lower().endswith((".json", ".jsonl")):
+        return _json_lines(answers)
+    if inputs.is_pixel_table and not values.top:  # as Kaggle wants it
+        rows = [(number, answer["label"]) for number, answer in enumerate(answers, start=1)]
+        return _csv([("ImageId", "Label"), *rows])
+    return _csv(_table(answers, ""))
 
 
 def _table(answers: list[Answer], style: str) -> list[tuple[str, ...]]:
@@ -107,20 +110,9 @@ def _json_lines(answers: list[Answer]) -> str:
 def _csv(rows: list[tuple]) -> str:
     def as_text(cell: str) -> str:
         """A spreadsheet would run a cell that starts like a formula."""
-        return (
-            f"'{cell}"
-            if re.match(r"\s*[=+@-]|[\t\r]", cell) and not re.fullmatch(r"-\d+", cell)
-            else cell
-        )
+        is_formula = re.match(r"\s*[=+@-]|[\t\r]", cell) and not re.fullmatch(r"-\d+", cell)
+        return f"'{cell}" if is_formula else cell
 
     text = io.StringIO()
     csv.writer(text).writerows([as_text(str(cell)) for cell in row] for row in rows)
     return text.getvalue()
-
-
-def _write_new(path: Path, text: str) -> None:
-    try:
-        with path.open("x", encoding="utf-8", errors="surrogateescape", newline="") as file:
-            file.write(text)
-    except OSError as error:
-        raise jc.Error(f"{path}: {error.strerror}. Choose another --output.") from None

@@ -5,9 +5,9 @@ Usage: jaxcnn recipes [NAME]
 
 from absl import flags
 
-from jaxcnn.cli.display import print_table
+from jaxcnn.inference.flag_lines import flag_lines
 from jaxcnn.recipes import RECIPES, recipe
-from jaxcnn.training.run import flag_lines
+from jaxcnn.tables import format_table
 
 
 def define(values: flags.FlagValues) -> None:
@@ -17,6 +17,6 @@ def define(values: flags.FlagValues) -> None:
 def run(values: flags.FlagValues, name: str | None = None) -> None:
     if name is None:
         rows = [(name, found.description) for name, found in RECIPES.items()]
-        print_table(rows, "<<")
+        print(format_table(rows, "<<"))
     else:
         print(*flag_lines({"recipe": name} | vars(recipe(name))), sep="\n")

@@ -7,9 +7,9 @@ from absl import flags
 
 import jaxcnn as jc
 from jaxcnn.cli.arguments import UsageError
-from jaxcnn.cli.display import print_table
 from jaxcnn.layers.base import Shape
 from jaxcnn.recipes import find_recipe
+from jaxcnn.recipes.transfer import load_data_for
 
 
 def define(values: flags.FlagValues) -> None:
@@ -21,19 +21,7 @@ def define(values: flags.FlagValues) -> None:
 
 
 def run(values: flags.FlagValues, folder: str | None = None) -> None:
-    model, shape = _subject(values, folder)
-    rows = jc.summarize(model, shape)
-    counts = [(row.parameters, row.multiply_adds) for row in rows]
-    table = [
-        ("name", "layer", "output", "parameters", "multiply-adds"),
-        ("input", "", str(shape), "", ""),
-        *(
-            (row.node.name, row.brief, str(row.output_shape), *map("{:,}".format, count))
-            for row, count in zip(rows, counts)
-        ),
-        ("total", "", "", *(f"{sum(column):,}" for column in zip(*counts))),
-    ]
-    print_table(table, "<<<>>")
+    print(jc.summarize(*_subject(values, folder)))
 
 
 def _subject(values: flags.FlagValues, folder: str | None) -> tuple[jc.Layer, Shape]:
@@ -42,11 +30,11 @@ def _subject(values: flags.FlagValues, folder: str | None) -> tuple[jc.Layer, Sh
             raise UsageError("Give a run or flags, not both.")
         trained = jc.load(folder)
         return trained.model, trained.input_shape
-    name = values.recipe
-    data = None if values.data is None else jc.load_data(values.data)
+    name, recipe = values.recipe, find_recipe(values.recipe or "fast")
+    data = None if values.data is None else load_data_for(recipe.init_from, values.data)
     model = jc.recipe(name, data).model if values.model is None else jc.parse_model(values.model)
     if values.input_shape is None:
-        return model, (data or find_recipe(name or "fast").made_for).shape
+        return model, (data or recipe.made_for).shape
     try:
         height, width, channels = map(int, values.input_shape.split(","))
     except ValueError:

@@ -11,11 +11,10 @@ from absl import flags
 import jaxcnn as jc
 from jaxcnn.cli import job
 from jaxcnn.cli.arguments import UsageError
-from jaxcnn.cli.display import print_table
-from jaxcnn.data.dataset import VALIDATION_SHARE
 from jaxcnn.errors import DivergenceError, RunError
 from jaxcnn.jobs.sweep import Member, Trial
-from jaxcnn.runs.container import naming, write_atomically
+from jaxcnn.runs.files import naming, write_atomically
+from jaxcnn.tables import format_table
 
 log = logging.getLogger(__name__)
 
@@ -28,18 +27,14 @@ def define(values: flags.FlagValues) -> None:
 
 
 def run(values: flags.FlagValues) -> None:
-    try:
-        rates, decays = (
-            [*map(float, own)] for own in (values.learning_rates, values.weight_decays)
-        )
-    except ValueError as error:
-        raise UsageError(f"Give numbers like 0.01,0.1: {error}.") from None
-    _, config, data = work = job.read(values, VALIDATION_SHARE)
+    rates, decays = _numbers(values, "learning_rates"), _numbers(values, "weight_decays")
+    seeds = values.seeds
+    _, config, data = work = job.read(values, for_sweep=True)
     with job.output_folder(values.out, f"{work.name}-sweep") as folder:
         with naming(folder):
             if folder.exists() and any(folder.iterdir()):
                 raise RunError("It is not empty. Choose another folder.")
-        count = values.seeds * max(len(rates), 1) * max(len(decays), 1)
+        count = seeds * max(len(rates), 1) * max(len(decays), 1)
         job.announce(work, is_chosen=not (values.recipe or values.model), members=count)
 
         def keep(member: Member) -> None:
@@ -49,21 +44,24 @@ def run(values: flags.FlagValues) -> None:
             log.info(f"{name}: {f'{member.accuracy:.2%}' if member.run else 'diverged'}")
 
         trials = jc.sweep(
-            config,
-            data,
-            seeds=values.seeds,
-            learning_rates=rates,
-            weight_decays=decays,
-            callback=keep,
+            config, data, seeds=seeds, learning_rates=rates, weight_decays=decays, callback=keep
         )
     if not (best := trials[0]).runs:
         raise DivergenceError("Every member diverged. Try learning rates ten times smaller.")
     heading = "learning rate", "weight decay", "seeds", "validation mean", "spread"
-    print_table([heading, *map(_row, trials)], ">>>>>")
+    print(format_table([heading, *map(_row, trials)], ">>>>>"))
     with naming(folder):
         write_atomically(folder / "sweep.png", jc.plot_sweep(trials).png())
     pattern = shlex.quote(str(folder / _prefix(best))) + "*"
     print(f"Saved in {folder}, with sweep.png. The best as an ensemble: jaxcnn evaluate {pattern}")
+
+
+def _numbers(values: flags.FlagValues, name: str) -> list[float]:
+    texts = getattr(values, name)
+    try:
+        return [*map(float, texts)]
+    except ValueError:
+        raise UsageError(f"--{name} is like 0.01,0.1, not {','.join(texts)}.") from None
 
 
 def _prefix(knobs: jc.Config | Trial) -> str:

@@ -18,12 +18,14 @@ import jaxcnn as jc
 from jaxcnn.cli import hosts, job
 from jaxcnn.cli.arguments import UsageError
 from jaxcnn.cli.display import showing_progress
-from jaxcnn.errors import RunError, needing_extra
+from jaxcnn.cli.tensorboard import writing_scalars
+from jaxcnn.errors import RunError
+from jaxcnn.inference.evaluation import Evaluation
+from jaxcnn.inference.flag_lines import flag_values
 from jaxcnn.jobs.train import flags_of, train_kept
 from jaxcnn.runs import saving
+from jaxcnn.runs.files import read_lines
 from jaxcnn.runs.keeper import CHECKPOINT_SECONDS, Keeper
-from jaxcnn.training.inference import Evaluation
-from jaxcnn.training.run import flag_values
 
 log = logging.getLogger(__name__)
 
@@ -34,9 +36,7 @@ def define(values: flags.FlagValues) -> None:
     flags.DEFINE_boolean("resume", False, "Go on with the run in --out.", values)
     flags.DEFINE_float("checkpoint_seconds", None, pause, 0, flag_values=values)
     flags.DEFINE_boolean("report", True, "Write report.html.", values)
-    flags.DEFINE_boolean(
-        "tensorboard", False, "Write scalars for TensorBoard into the run.", values
-    )
+    flags.DEFINE_boolean("tensorboard", False, "Write scalars for TensorBoard.", values)
     hosts.define(values)
 
 
@@ -65,10 +65,15 @@ def run(values: flags.FlagValues) -> None:
 
 def _train(values: flags.FlagValues, work: job.Job, folder: Path) -> jc.Run:
     _, config, data = work
+    watchers: list[Callable[[jc.Progress], None]] = []
+
+    def tell(progress: jc.Progress) -> None:
+        for watch in watchers:
+            watch(progress)
+
     with ExitStack() as stack:
-        watchers = []
         if values.tensorboard and not jax.process_index():
-            watchers.append(stack.enter_context(_tensorboard(folder / "tensorboard")))
+            watchers.append(stack.enter_context(writing_scalars(folder / "tensorboard")))
         stack.enter_context(_saying_how_to_resume(folder))
         keeper = Keeper(folder, flags_of(config, data), values.resume, values.checkpoint_seconds)
         stack.enter_context(keeper)
@@ -80,7 +85,6 @@ def _train(values: flags.FlagValues, work: job.Job, folder: Path) -> jc.Run:
         # This thread only waits, so that it hears Ctrl-C even while XLA compiles.
         pool = ThreadPoolExecutor(1)
         stack.callback(pool.shutdown, wait=False)
-        tell = lambda progress: [watch(progress) for watch in watchers]  # noqa: E731
         return pool.submit(train_kept, keeper, config, data, tell).result()
 
 
@@ -88,16 +92,13 @@ def _restore_flags(values: flags.FlagValues) -> None:
     """Take from the run what the command does not say. A recipe says all but the data."""
     if not values.out:
         raise UsageError("Say which run to resume, with --out.")
-    saved = flag_values(saving.read_lines(Path(values.out).expanduser() / saving.FLAGS))
+    saved = flag_values(read_lines(Path(values.out).expanduser() / saving.FLAGS))
     if not saved and not (values.recipe or values.data or values.model):
         raise RunError(f"{values.out}: There is no {saving.FLAGS} here, so nothing to resume.")
     about_data = {"data", "validation", "image_size", "handwriting"}
     for name, text in saved.items():
-        if (
-            name in values
-            and not values[name].present
-            and (name in about_data or not values.recipe)
-        ):
+        is_open = name in values and not values[name].present
+        if is_open and (name in about_data or not values.recipe):
             try:
                 values[name].parse(text)
             except flags.Error as error:
@@ -111,27 +112,3 @@ def _saying_how_to_resume(folder: Path) -> Iterator[None]:
     except KeyboardInterrupt as interruption:
         interruption.add_note(saving.how_to_resume(folder))
         raise
-
-
-@contextmanager
-def _tensorboard(folder: Path) -> Iterator[Callable[[jc.Progress], None]]:
-    with needing_extra("tensorboard"):
-        from tensorboardX import SummaryWriter
-    writer, written = None, 0
-
-    def write(now: jc.Progress) -> None:
-        nonlocal writer, written
-        # A resumed run writes its whole history again, in place of what was there.
-        writer = writer or SummaryWriter(str(folder), purge_step=0)
-        records = now.snapshot.history.records(now.step, now.trainer.batches.per_epoch)
-        for record in (record for record in records if record.step > written):
-            for name in "loss", "accuracy", "validation_accuracy":
-                if (value := getattr(record, name)) is not None:
-                    writer.add_scalar(name, value, record.step)
-        written = now.step
-
-    try:
-        yield write
-    finally:
-        if writer:
-            writer.close()

@@ -9,9 +9,9 @@ from typing import Any
 import numpy as np
 from numpy.typing import ArrayLike
 
+from jaxcnn.data.handwriting.pen import Pen
 from jaxcnn.data.images import as_images
 from jaxcnn.data.labels import listing, number_classes, require_known
-from jaxcnn.data.pen import Pen
 from jaxcnn.data.storage import chunks, joined
 from jaxcnn.errors import DataError
 
@@ -176,6 +176,7 @@ class Dataset:
         splits = {"train": self.train, "val": self.val, "test": self.test}
         return ", ".join(f"{name} {split.fingerprint()}" for name, split in splits.items() if split)
 
+    @cached_property
     def pen(self) -> Pen | None:
         """The form of the training images, if they are handwriting like MNIST's."""
         if self.options.get("handwriting") is False:

@@ -11,8 +11,8 @@ import numpy as np
 
 from jaxcnn.data import pictures
 from jaxcnn.data.files import File
+from jaxcnn.data.handwriting.pen import Pen
 from jaxcnn.data.parallel import each_picture
-from jaxcnn.data.pen import Pen
 from jaxcnn.data.storage import cached, stored
 from jaxcnn.errors import DataError
 
@@ -32,7 +32,7 @@ class Form:
 
     def of(self, content: bytes) -> np.ndarray:
         if self.pen:
-            from jaxcnn.data import ink  # which needs SciPy
+            from jaxcnn.data.handwriting import ink  # which needs SciPy
 
             return ink.one_symbol(pictures.decode(content, ink.SIDE), self.shape, self.pen)
         return pictures.resize(pictures.decode(content, max(self.shape)), self.shape)

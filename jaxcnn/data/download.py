@@ -70,13 +70,9 @@ def fetch(name: str) -> Path:
     files = download.files
     for file, checksum in zip(files, download.checksums):
         for mirror in download.mirrors:
-            downloader = pooch.HTTPDownloader(
-                Quarters(file, "bytes"), chunk_size=1 << 16, timeout=10
-            )
+            http = pooch.HTTPDownloader(Quarters(file, "bytes"), chunk_size=1 << 16, timeout=10)
             try:
-                pooch.retrieve(
-                    mirror + file, f"md5:{checksum}", file, folder, downloader=downloader
-                )
+                pooch.retrieve(mirror + file, f"md5:{checksum}", file, folder, downloader=http)
                 break
             except OSError as error:
                 reason = type(error).__name__

@@ -5,8 +5,6 @@ import io
 import logging
 import lzma
 import os
-import re
-import shutil
 import tarfile
 import zipfile
 import zlib
@@ -18,12 +16,12 @@ from typing import IO, Any, NamedTuple
 
 import numpy as np
 
+from jaxcnn.data import archives
 from jaxcnn.data.storage import cached
 from jaxcnn.errors import DataError
 
 log = logging.getLogger(__name__)
 
-_ARCHIVE = re.compile(r".*\.(zip|tar|tgz|tbz2?|txz|tar\.(gz|bz2|xz))", re.IGNORECASE)
 _LITTER = {"__macosx", "__pycache__", "thumbs.db", "desktop.ini", "$recycle.bin", "@eadir"}
 _DAMAGE = (
     EOFError,
@@ -67,7 +65,7 @@ class File(NamedTuple):
     @contextmanager
     def unpacked(self) -> Iterator[Any]:
         """The open file, gunzipped if need be. Errors meanwhile are told its name."""
-        with naming(self), self.open() as raw:
+        with reading(self), self.open() as raw:
             # Browsers unpack downloads without renaming them, so the name does not tell.
             is_packed = raw.read(2) == b"\x1f\x8b"
             raw.seek(0)
@@ -79,9 +77,10 @@ def list_files(path: Path) -> list[File]:
     if path.is_dir():
         return _walk(str(path), (), ())
     file = File.at(path)
-    if not _ARCHIVE.fullmatch(path.name):
+    if not archives.NAME.fullmatch(path.name):
         return [file]
-    content, members = cached(path.resolve(), file.version, partial(_unpack, path))
+    unpack = partial(archives.unpack, path, _is_litter)
+    content, members = cached(path.resolve(), file.version, unpack)
     return [
         File(str(path), tuple(parts), end - start, file.version, content[start:end])
         for parts, start, end in sorted(members)
@@ -89,7 +88,7 @@ def list_files(path: Path) -> list[File]:
 
 
 @contextmanager
-def naming(source: Path | File) -> Iterator[None]:
+def reading(source: Path | File) -> Iterator[None]:
     """Begin an error's message with the source, unless it begins with a file inside that."""
     try:
         yield
@@ -129,52 +128,3 @@ def _on_disk(root: str, parts: tuple[str, ...], status: os.stat_result) -> File:
 
 def _is_litter(name: str) -> bool:
     return name.startswith(".") or name.lower() in _LITTER
-
-
-def _unpack(path: Path, target: IO[bytes]) -> list[tuple[list[str], int, int]]:
-    """Copy the members end to end into one file; no member's name ever becomes a path."""
-    members, limit = [], max(10**9, 200 * path.stat().st_size)
-    for name, size, source in (_zip_members if path.suffix.lower() == ".zip" else _tar_members)(
-        path
-    ):
-        parts = [part for part in re.split(r"[/\\]", name) if part not in ("", ".")]
-        if ".." in parts or re.match(r"[/\\]|[A-Za-z]:[/\\]", name):
-            raise DataError(f"It holds a path outside itself, {name!r}; pack it again without.")
-        if (start := target.tell()) + size > limit:
-            raise DataError("It unpacks to over 200 times its size; unpack it and give the folder.")
-        if parts and not any(map(_is_litter, parts)):
-            shutil.copyfileobj(source, target)
-            members.append((parts, start, target.tell()))
-    return members
-
-
-def _zip_members(path: Path) -> Iterator[tuple[str, int, IO[bytes]]]:
-    try:  # macOS writes names in UTF-8 without saying so.
-        archive = zipfile.ZipFile(path, metadata_encoding="utf-8")
-    except UnicodeDecodeError:
-        archive = zipfile.ZipFile(path)
-    with archive:
-        for member in archive.infolist():
-            try:
-                source = archive.open(member)
-            except RuntimeError:
-                raise DataError(
-                    "It is encrypted or oddly packed; give the unpacked folder."
-                ) from None
-            with source:
-                if not member.filename.endswith(("/", "\\")):
-                    yield member.filename, member.file_size, source
-
-
-def _tar_members(path: Path) -> Iterator[tuple[str, int, IO[bytes]]]:
-    with tarfile.open(path) as archive:
-        for member in archive:
-            try:
-                source = archive.extractfile(member)
-            except (KeyError, RecursionError):
-                raise DataError(f"{member.name!r} links outside it; pack it with tar -h.") from None
-            if source:
-                yield member.name, member.size, source
-        # tarfile takes a cut between two members for the end, which is marked by zeros.
-        if not archive.fileobj.read(1):
-            raise EOFError("it is cut short")

@@ -8,7 +8,7 @@ from pathlib import Path
 
 import numpy as np
 
-from jaxcnn.data.files import File, list_files, naming
+from jaxcnn.data.files import File, list_files, reading
 from jaxcnn.data.images import as_images
 from jaxcnn.data.labels import listing, natural_order
 from jaxcnn.data.load import Source, Taker
@@ -58,7 +58,7 @@ def read_images(run: Taker, *sources: Source, several: bool = False) -> Inputs:
 
 
 def _items(path: Path) -> Iterator[File | Part]:
-    with naming(path):
+    with reading(path):
         files = list_files(path)
         is_single = len(files) == 1 and path == Path(str(files[0]))
         if is_single and files[0].suffix not in _ARRAYS and idx.set_of(path.name) is None:
@@ -75,7 +75,7 @@ def _items(path: Path) -> Iterator[File | Part]:
 
 
 def _fitting(part: Part, run: Taker) -> np.ndarray:
-    with naming(Path(part.origin)):
+    with reading(Path(part.origin)):
         images, _ = as_images(np.asarray(part.images), run.white)
         if not len(images):
             raise DataError("It holds no images.")
@@ -85,7 +85,8 @@ def _fitting(part: Part, run: Taker) -> np.ndarray:
 
 
 def _symbols(pages: list, run: Taker) -> Inputs:
-    from jaxcnn.data import ink, parallel, pictures
+    from jaxcnn.data import parallel, pictures
+    from jaxcnn.data.handwriting import ink
 
     if (pen := run.pen) is None or not all(isinstance(page, File) for page in pages):
         raise DataError("Reading several symbols takes pictures, and a run for handwriting.")

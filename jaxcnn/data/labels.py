@@ -29,12 +29,12 @@ def number_classes(labels: ArrayLike) -> tuple[np.ndarray, tuple[str, ...]]:
         labels = labels.astype(np.int64)
     if labels.dtype.kind == "S":
         labels = np.char.decode(labels, errors="replace")
-    values, positions = np.unique(
-        labels.astype(str) if labels.dtype == object else labels, False, True
-    )
+    if labels.dtype == object:
+        labels = labels.astype(str)
+    values, positions = np.unique(labels, return_inverse=True)
     # macOS spells an accented letter as two characters.
     names = [unicodedata.normalize("NFC", str(value)) for value in values]
-    classes = sorted(set(names), key=natural_order) if labels.dtype.kind in "UO" else names
+    classes = sorted(set(names), key=natural_order) if labels.dtype.kind == "U" else names
     place = {name: index for index, name in enumerate(classes)}
     return np.array([place[name] for name in names], int)[positions], tuple(classes)
 

@@ -10,9 +10,9 @@ import numpy as np
 
 from jaxcnn.data.dataset import Dataset, Split
 from jaxcnn.data.download import DOWNLOADS, fetch
-from jaxcnn.data.files import File, list_files, naming
+from jaxcnn.data.files import File, list_files, reading
+from jaxcnn.data.handwriting.pen import Pen
 from jaxcnn.data.labels import listing, number_classes, require_known
-from jaxcnn.data.pen import Pen
 from jaxcnn.data.readers import idx, read_parts
 from jaxcnn.data.readers.part import Part
 from jaxcnn.errors import DataError
@@ -66,15 +66,14 @@ def load_data(
     elif handwriting:
         form = (28, 28, 1), Pen()
     path = locate(source)
-    with naming(path):
+    with reading(path):
         parts = _labelled_parts(path)
         if "train" not in parts and len(parts) > 1:
             raise DataError(f"It has only {listing(list(parts))} images; name the others train.")
         for role in parts.keys() - {"train"} if len(parts) > 1 else ():
             _check_classes(parts[role], number_classes(parts["train"].labels)[1])
-        data = _assembled(
-            {role: _as_split(own, source) for role, own in _decoded(parts, form).items()}
-        )
+        splits = {role: _as_split(own, source) for role, own in _decoded(parts, form).items()}
+        data = _assembled(splits)
     are_pictures = any(isinstance(part.images, list) for part in parts.values())
     return replace(
         data,
@@ -87,7 +86,7 @@ def load_data(
 def load_test(source: Source, run: Taker, redraw: bool = True) -> tuple[Split, bool]:
     """The test images, or else all of them; and whether it is the latter."""
     path = locate(source)
-    with naming(path):
+    with reading(path):
         parts = _labelled_parts(path)
         role = next(role for role in ("test", "val", "train") if role in parts)
         _check_classes(parts[role], run.classes)
@@ -158,7 +157,7 @@ def _decoded(parts: dict[str, Part], form: tuple | int) -> dict[str, Part]:
 
 
 def _as_split(part: Part, source: Source) -> Split:
-    with naming(Path(part.origin)):
+    with reading(Path(part.origin)):
         labels, classes = number_classes(part.labels)
         if isinstance(source, str) and source in DOWNLOADS and DOWNLOADS[source].classes:
             classes = tuple(DOWNLOADS[source].classes[int(name)] for name in classes)

@@ -16,9 +16,8 @@ class Quarters:
         quarters = min(4, 4 * self.done // self.total) if self.total else 0
         if quarters > self.quarters and time.monotonic() >= self.quiet_until:
             self.quarters = quarters
-            print(
-                f"{self.title}: {quarters / 4:.0%} of {self.total:,} {self.unit}", file=sys.stderr
-            )
+            amount = f"{quarters / 4:.0%} of {self.total:,} {self.unit}"
+            print(f"{self.title}: {amount}", file=sys.stderr)
 
     def reset(self) -> None:
         self.done = 0

@@ -16,4 +16,4 @@ class Traits:
 
     @staticmethod
     def of(data: Dataset) -> "Traits":
-        return Traits(len(data.train), data.shape, len(data.classes), data.pen() is not None)
+        return Traits(len(data.train), data.shape, len(data.classes), data.pen is not None)

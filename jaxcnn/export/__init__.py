@@ -2,12 +2,12 @@
 
 import os
 
-from jaxcnn.errors import needing_extra
-from jaxcnn.training.run import Run
+from jaxcnn.errors import needing
+from jaxcnn.inference.run import Run
 
 
 def export_onnx(run: Run, path: str | os.PathLike[str]) -> float:
     """Write a new ONNX file. Gives how far ONNX Runtime's probabilities are from `predict`'s."""
-    with needing_extra("onnx"):
+    with needing("onnx onnxruntime"):
         from jaxcnn.export.model import write_checked
     return write_checked(run, path)

@@ -28,19 +28,16 @@ class Builder:
         self, kind: str, *inputs: Any, channels_first: bool = False, **attributes: Any
     ) -> Tensor:
         """A node that takes and gives four-dimensional arrays in the order that is asked for."""
-        return Tensor(
-            self._node(kind, [self._name(x, channels_first) for x in inputs], attributes),
-            channels_first,
-        )
+        names = [self._name(value, channels_first) for value in inputs]
+        return Tensor(self._node(kind, names, attributes), channels_first)
 
     def shape(self, sizes: tuple) -> Any:
         """A shape in which any size that is no number is the batch's."""
         if all(isinstance(size, int) for size in sizes):
             return np.array(sizes, np.int64)
         batch = self.add("Shape", self.images, end=1)
-        return self.add(
-            "Concat", *(self.shape((s,)) if isinstance(s, int) else batch for s in sizes), axis=0
-        )
+        pieces = (self.shape((size,)) if isinstance(size, int) else batch for size in sizes)
+        return self.add("Concat", *pieces, axis=0)
 
     def _name(self, value: Any, channels_first: bool) -> str:
         if isinstance(value, Tensor):

@@ -12,16 +12,15 @@ import onnxruntime
 from jax.ad_checkpoint import checkpoint_name
 from onnx import helper
 
-from jaxcnn.errors import Error, ModelError
+from jaxcnn.errors import ModelError
 from jaxcnn.export.builder import Builder, Tensor
 from jaxcnn.export.primitives import translate
+from jaxcnn.inference.forward import probabilities, view_of
+from jaxcnn.inference.prediction import predict
+from jaxcnn.inference.run import PLAIN, Run
 from jaxcnn.model.prepared import prepare
-from jaxcnn.runs.container import naming, write_atomically
+from jaxcnn.runs.files import write_new
 from jaxcnn.runs.saving import describe_input
-from jaxcnn.training.augment import Augment, view_of
-from jaxcnn.training.forward import probabilities
-from jaxcnn.training.inference import predict
-from jaxcnn.training.run import Run
 
 OPSET, _IR_VERSION = 18, 8
 TOLERANCE = 1e-4
@@ -29,15 +28,11 @@ _RESIZE = "Stretch the whole upright picture to the input's shape with Pillow's 
 
 
 def write_checked(run: Run, path: str | os.PathLike[str]) -> float:
-    path = Path(path).expanduser()
-    if os.path.lexists(path):
-        raise Error(f"{path}: It exists already. Choose another name, or delete it.")
     content = _model(run).SerializeToString()
     difference = _difference(run, content)
     if not difference <= TOLERANCE:
         raise ModelError(f"The exported model differs by {difference:.2g}, so it was not written.")
-    with naming(path):
-        write_atomically(path, content)
+    write_new(Path(path).expanduser(), content)
     return difference
 
 
@@ -46,7 +41,7 @@ def _model(run: Run) -> onnx.ModelProto:
     named = partial(network, tap=lambda name, y: checkpoint_name(y, name))
     batch = jax.ShapeDtypeStruct((*jax.export.symbolic_shape("batch"), *run.input_shape), np.uint8)
     try:
-        traced = jax.make_jaxpr(partial(probabilities, named, run.loss, Augment().views()))(batch)
+        traced = jax.make_jaxpr(partial(probabilities, named, run.loss, PLAIN))(batch)
     except (TypeError, jax.errors.InconclusiveDimensionOperation) as error:
         raise ModelError(
             f"A layer cannot be exported for batches of any size ({error}). "

@@ -10,7 +10,7 @@ from jax.extend.core import Literal
 from onnx import helper
 
 from jaxcnn.errors import ModelError
-from jaxcnn.export.builder import Builder, Tensor
+from jaxcnn.export.builder import TO_CHANNELS_FIRST, TO_CHANNELS_LAST, Builder, Tensor
 
 _ELEMENTWISE = {
     "abs": "Abs", "add": "Add", "and": "And", "cos": "Cos", "div": "Div", "eq": "Equal",
@@ -40,9 +40,7 @@ def translate(graph: Builder, traced: Any, *inputs: Any) -> list[Any]:
 
     for place, equation in enumerate(jaxpr.eqns):
         try:
-            values.update(
-                zip(equation.outvars, _results(graph, equation, [*map(read, equation.invars)]))
-            )
+            results = _results(graph, equation, [*map(read, equation.invars)])
         except _UnsupportedError as error:
             # Each layer's output carries the layer's name.
             marks = [e.params["name"] for e in jaxpr.eqns[place:] if e.primitive.name == "name"]
@@ -51,6 +49,7 @@ def translate(graph: Builder, traced: Any, *inputs: Any) -> list[Any]:
             raise ModelError(
                 f"Cannot export {marks[0]}: its operation {error} has no translation."
             ) from None
+        values.update(zip(equation.outvars, results))
     return [*map(read, jaxpr.outvars)]
 
 
@@ -97,23 +96,19 @@ def _elementwise(graph: Builder, equation: Any, inputs: list[Any]) -> Tensor | N
         case "select_n" if len(others) == 2:
             return add("Where", x, *others[::-1])
         case "convert_element_type":
-            return add(
-                "Cast", x, to=helper.np_dtype_to_tensor_dtype(np.dtype(settings["new_dtype"]))
-            )
+            dtype = np.dtype(settings["new_dtype"])
+            return add("Cast", x, to=helper.np_dtype_to_tensor_dtype(dtype))
     return add(_ELEMENTWISE[kind], *inputs) if kind in _ELEMENTWISE else None
 
 
 def _conv(graph: Builder, inputs: list, shapes: list, **settings: Any) -> Tensor:
     x, w = inputs
     images, kernel, outputs = settings["dimension_numbers"]
-    if (
-        isinstance(w, Tensor)
-        or settings["lhs_dilation"] != (1, 1)
-        or not images == outputs == (0, 3, 1, 2)
-    ):
+    is_plain = images == outputs == TO_CHANNELS_FIRST and settings["lhs_dilation"] == (1, 1)
+    if isinstance(w, Tensor) or not is_plain:
         raise _UnsupportedError("conv_general_dilated in this form")
     # The builder takes every array as channels-last.
-    w = np.transpose(w, kernel).transpose(0, 2, 3, 1)
+    w = np.transpose(w, kernel).transpose(TO_CHANNELS_LAST)
     return graph.add(
         "Conv", x, w, channels_first=True, kernel_shape=w.shape[1:3],
         pads=_pads(settings["padding"]), strides=settings["window_strides"],
@@ -134,9 +129,8 @@ def _pool(operator: str, graph: Builder, x: Tensor, settings: dict, **extra: Any
 
 def _sum_pool(graph: Builder, inputs: list, shapes: list, **settings: Any) -> Tensor:
     means = _pool("AveragePool", graph, inputs[0], settings, count_include_pad=1)
-    return graph.add(
-        "Mul", means, np.float32(prod(settings["window_dimensions"])), channels_first=True
-    )
+    pixels = np.float32(prod(settings["window_dimensions"]))
+    return graph.add("Mul", means, pixels, channels_first=True)
 
 
 def _dot(graph: Builder, inputs: list, shapes: list, **settings: Any) -> Tensor:
@@ -147,9 +141,8 @@ def _dot(graph: Builder, inputs: list, shapes: list, **settings: Any) -> Tensor:
     for a, b in (*zip(*summed), *zip(*batched)):
         right[b] = left[a]
     kept = [left[a] for a in batched[0]] + [x for x in left + right if (x in left) != (x in right)]
-    return graph.add(
-        "Einsum", *inputs, equation="{},{}->{}".format(*map("".join, (left, right, kept)))
-    )
+    equation = "{},{}->{}".format(*map("".join, (left, right, kept)))
+    return graph.add("Einsum", *inputs, equation=equation)
 
 
 def _reshape(graph: Builder, inputs: list, shapes: list, **settings: Any) -> Tensor:
@@ -167,12 +160,8 @@ def _broadcast(graph: Builder, inputs: list, shapes: list, **settings: Any) -> T
 
 def _slice(graph: Builder, inputs: list, shapes: list, **settings: Any) -> Tensor:
     ends = [end if isinstance(end, int) else 2**62 for end in settings["limit_indices"]]
-    bounds = (
-        settings["start_indices"],
-        ends,
-        range(len(ends)),
-        settings["strides"] or [1] * len(ends),
-    )
+    steps = settings["strides"] or [1] * len(ends)
+    bounds = settings["start_indices"], ends, range(len(ends)), steps
     return graph.add("Slice", inputs[0], *(np.array(own, np.int64) for own in bounds))
 
 

@@ -79,11 +79,8 @@ def _overview(explanation: Explanation, seen: Panel, forward: list[Panel], heat:
     shown = [seen, *pictures[start : start + 4], heat]
     result = Figure(figsize=(13, 6), layout="constrained")
     grid = result.add_gridspec(2, 4, width_ratios=(1, 1.9, 1.9, 1.1), wspace=0.06)
-    places = [
-        grid[0, 0],
-        *[grid[0, 1], grid[0, 2], grid[1, 1], grid[1, 2]][: len(shown) - 2],
-        grid[1, 0],
-    ]
+    middle = grid[0, 1], grid[0, 2], grid[1, 1], grid[1, 2]
+    places = grid[0, 0], *middle[: len(shown) - 2], grid[1, 0]
     for panel, place in zip(shown, places):
         _draw_panel(result.add_subplot(place), panel, 30 if panel in (seen, heat) else 56)
     _draw_probabilities(result.add_subplot(grid[:, 3]), explanation)

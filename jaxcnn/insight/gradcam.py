@@ -31,13 +31,11 @@ def heatmap(
 def _up_to_last_maps(graph: Graph, rows: dict[str, LayerSummary]) -> Graph:
     """To the last layer after a convolution that still gives a picture: of 3×3, if any does."""
     names = list(rows)
-    first = next(
-        (i for i, row in enumerate(rows.values()) if isinstance(row.node.layer, Conv)), None
-    )
+    convs = [place for place, name in enumerate(names) if isinstance(rows[name].node.layer, Conv)]
     ends = [
         (min(*shape[:2], 3), place + 1)
         for place, node in enumerate(graph)
-        if first is not None and names.index(node.name) >= first
+        if convs and names.index(node.name) >= convs[0]
         if len(shape := rows[node.name].output_shape) == 3
     ]
     return graph[: max(ends, default=(0, 0))[1]]

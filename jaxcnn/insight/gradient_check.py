@@ -83,18 +83,17 @@ def _errors(row: LayerSummary, params: Any, state: Any, random: np.random.Genera
     point = {"input": random.normal(size=(3, *row.input_shape)), **params}
     if not np.isfinite(evaluate(point)[0]):  # It may take a root or a logarithm.
         point["input"] = np.abs(point["input"])
-    gradient, errors = jax.device_get(evaluate(point)[1]), {}
-    for name, value in point.items():
+    gradient = jax.device_get(evaluate(point)[1])
 
-        def error_along(direction: Any, name: str = name, value: Any = value) -> float:
-            moved = (
-                jax.tree.map(lambda a, b, h=h: a + h * b, value, direction) for h in (_STEP, -_STEP)
-            )
-            ahead, behind = (float(evaluate(point | {name: array})[0]) for array in moved)
-            measured = (ahead - behind) / (2 * _STEP)
-            claimed = sum(jax.tree.leaves(jax.tree.map(np.vdot, gradient[name], direction)))
-            return float(abs(measured - claimed) / (abs(measured) + abs(claimed) + 1e-3))
+    def moved(name: str, direction: Any, step: float) -> float:
+        arrays = jax.tree.map(lambda array, way: array + step * way, point[name], direction)
+        return float(evaluate(point | {name: arrays})[0])
 
-        # The median forgives a step that happens to cross a kink, such as ReLU's.
-        errors[name] = float(np.median([error_along(jax.tree.map(noise, value)) for _ in range(3)]))
-    return errors
+    def error(name: str) -> float:
+        direction = jax.tree.map(noise, point[name])
+        measured = (moved(name, direction, _STEP) - moved(name, direction, -_STEP)) / (2 * _STEP)
+        claimed = sum(jax.tree.leaves(jax.tree.map(np.vdot, gradient[name], direction)))
+        return float(abs(measured - claimed) / (abs(measured) + abs(claimed) + 1e-3))
+
+    # The median forgives a step that happens to cross a kink, such as ReLU's.
+    return {name: float(np.median([error(name) for _ in range(3)])) for name in point}

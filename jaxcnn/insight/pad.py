@@ -8,11 +8,11 @@ from werkzeug.exceptions import HTTPException
 
 from jaxcnn.data.decoding import Form
 from jaxcnn.errors import Error
+from jaxcnn.inference.prediction import predict
+from jaxcnn.inference.run import Run
 from jaxcnn.insight import panels
 from jaxcnn.insight.templating import render
 from jaxcnn.insight.tracing import activations
-from jaxcnn.training.inference import predict
-from jaxcnn.training.run import Run
 
 MOST_BYTES = 30_000_000
 _POLICY = (

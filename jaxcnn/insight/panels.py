@@ -10,10 +10,10 @@ import numpy as np
 from PIL import Image
 
 from jaxcnn.data.pictures import resize
+from jaxcnn.inference.run import Run
 from jaxcnn.insight.tracing import Explanation, Maps
 from jaxcnn.layers import Conv, Dense, Dropout
 from jaxcnn.model.shapes import LayerSummary, summarize
-from jaxcnn.training.run import Run
 
 MOST_TILES = 64
 SIGNED = ("#1d4e9e", "#7fb0dc", "#f7f7f7", "#f0a07c", "#a8182c")
@@ -44,9 +44,8 @@ def input_panels(explanation: Explanation) -> list[Panel]:
 
 
 def seen_panel(image: np.ndarray) -> Panel:
-    return Panel(
-        "seen", "Prepared input", f"As the network sees it: {_sides(image.shape)}.", viewable(image)
-    )
+    caption = f"As the network sees it: {_sides(image.shape)}."
+    return Panel("seen", "Prepared input", caption, viewable(image))
 
 
 def forward_panels(run: Run, outputs: Maps, with_weights: bool = True) -> Iterator[Panel]:
@@ -70,9 +69,8 @@ def heatmap_panel(explanation: Explanation) -> Panel:
     height, width, _ = explanation.image.shape
     scale = 224 / max(height, width)
     size = max(1, round(width * scale)), max(1, round(height * scale))
-    heat = Image.fromarray(explanation.heatmap.astype(np.float32)).resize(
-        size, Image.Resampling.BICUBIC
-    )
+    heat = Image.fromarray(explanation.heatmap.astype(np.float32))
+    heat = heat.resize(size, Image.Resampling.BICUBIC)
     grey = resize(viewable(explanation.image), (size[1], size[0], 1))
     pixels = (0.4 * grey + 0.6 * _coloured(np.asarray(heat), POSITIVE)).astype(np.uint8)
     layer = explanation.heatmap_layer

@@ -2,8 +2,7 @@
 
 import os
 import shlex
-from dataclasses import dataclass, fields
-from math import floor, log10
+from dataclasses import fields
 from pathlib import Path
 from typing import Any
 
@@ -12,27 +11,19 @@ import numpy as np
 
 from jaxcnn.data.dataset import Dataset, Split
 from jaxcnn.data.storage import gather
+from jaxcnn.inference.evaluation import Evaluation
+from jaxcnn.inference.prediction import predict
+from jaxcnn.inference.run import Run
 from jaxcnn.insight import panels
+from jaxcnn.insight.charts import learning_curves
 from jaxcnn.insight.templating import render
 from jaxcnn.insight.tracing import clear_example, explain
 from jaxcnn.model.shapes import summarize
-from jaxcnn.runs.container import naming, write_atomically
+from jaxcnn.runs.files import naming, write_atomically
 from jaxcnn.training.augment import Augment
-from jaxcnn.training.inference import Evaluation, predict
-from jaxcnn.training.run import Run
 
 _LARGEST_TABLE = 20  # classes; beyond that the confusion matrix is a picture
 _MOST_PANELS = 36  # each way
-
-
-@dataclass(frozen=True)
-class Chart:
-    """Positions are from 0 to 1, rightwards and upwards."""
-
-    title: str
-    lines: dict[str, list[tuple[float, float]]]
-    across: list[tuple[float, str]]
-    up: list[tuple[float, str]]
 
 
 def write_report(
@@ -55,7 +46,7 @@ def write_report(
         score=score,
         command=shlex.join(["jaxcnn", "train", *(f for f in run.flags if f.startswith("--"))]),
         layers=summarize(run.model, run.input_shape),
-        charts=_charts(run, score),
+        charts=learning_curves(run.history, score.accuracy),
         **_confusions(score),
         mistakes=_mistakes(split, probabilities),
         batch=_batch(run, data.train),
@@ -79,44 +70,6 @@ def _ends(items: list) -> list:
     return items if len(items) <= _MOST_PANELS else items[:half] + items[-half:]
 
 
-def _charts(run: Run, score: Evaluation) -> list[Chart]:
-    if not (history := run.history):
-        return []
-    end = history[-1].epoch
-    checked = [
-        (r.epoch, r.validation_accuracy) for r in history if r.validation_accuracy is not None
-    ]
-    accuracy = {
-        "training": [(record.epoch, record.accuracy) for record in history],
-        "validation": checked,
-        "final": [(end, score.accuracy)],
-    }
-    losses = [(record.epoch, log10(max(record.loss, 1e-6))) for record in history]
-    return [
-        _chart("Loss", {"training": losses}, lambda value: f"{10**value:.2g}"),
-        _chart("Accuracy", accuracy, lambda value: f"{value:.0%}"),
-    ]
-
-
-def _chart(title: str, lines: dict[str, list], tick_label: Any) -> Chart:
-    xs, ys = zip(*(point for points in lines.values() for point in points))
-    is_share = title == "Accuracy"
-    low = min(floor(5 * min(ys)) / 5, 0.8) if is_share else min(ys) - 0.02
-    high, end = 1 if is_share else max(ys) + 0.02, max(xs)
-    magnitude = 10 ** floor(log10(end))
-    step = next(n * magnitude for n in (0.2, 0.5, 1, 2) if end / (n * magnitude) <= 7)
-    return Chart(
-        title,
-        {
-            name: [(x / end, (y - low) / (high - low)) for x, y in points]
-            for name, points in lines.items()
-            if points
-        },
-        across=[(x / end, f"{x:g}") for x in np.arange(0, end * 1.0001, step)],
-        up=[(share, tick_label(low + share * (high - low))) for share in np.linspace(0, 1, 5)],
-    )
-
-
 def _confusions(score: Evaluation) -> dict[str, Any]:
     counts = score.confusion
     # The root lets rare mistakes show beside the diagonal.
@@ -131,14 +84,10 @@ def _confusions(score: Evaluation) -> dict[str, Any]:
 def _mistakes(split: Split, probabilities: np.ndarray) -> list[tuple[np.ndarray, str, str, float]]:
     answers, confidence = probabilities.argmax(axis=1), probabilities.max(axis=1)
     wrong = np.flatnonzero(answers != split.labels)
+    worst, names = wrong[np.argsort(-confidence[wrong], kind="stable")[:24]], split.classes
     return [
-        (
-            _small(split.images[i]),
-            split.classes[split.labels[i]],
-            split.classes[answers[i]],
-            confidence[i],
-        )
-        for i in wrong[np.argsort(-confidence[wrong], kind="stable")[:24]]
+        (_small(split.images[i]), names[split.labels[i]], names[answers[i]], confidence[i])
+        for i in worst
     ]
 
 

@@ -17,14 +17,14 @@ from jaxcnn.data.images import as_images
 from jaxcnn.data.inputs import read_images
 from jaxcnn.data.labels import listing
 from jaxcnn.errors import DataError
+from jaxcnn.inference.prediction import predict
+from jaxcnn.inference.run import Run
 from jaxcnn.insight.gradcam import heatmap
 from jaxcnn.layers import Layer
 from jaxcnn.model.core import Tree, run_graph
 from jaxcnn.model.graph import to_graph
 from jaxcnn.model.shapes import summarize
 from jaxcnn.ops import losses
-from jaxcnn.training.inference import predict
-from jaxcnn.training.run import Run
 
 EXAMPLES = 8
 Maps = dict[str, Any]  # by layer name

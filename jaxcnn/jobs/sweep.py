@@ -8,11 +8,11 @@ from typing import Any
 
 from jaxcnn.data.dataset import VALIDATION_SHARE, Dataset
 from jaxcnn.errors import DivergenceError, Error
+from jaxcnn.hardware.placement import most_members
+from jaxcnn.inference.evaluation import evaluate
+from jaxcnn.inference.run import Run
 from jaxcnn.jobs.train import flags_of, make_trainer, train
 from jaxcnn.training.config import Config
-from jaxcnn.training.inference import evaluate
-from jaxcnn.training.placement import most_members
-from jaxcnn.training.run import Run
 from jaxcnn.training.together import train_together
 
 MOST_MEMBERS = 1000
@@ -56,7 +56,7 @@ def sweep(
     A number of `seeds` counts up from the config's. `vmap` trains members side by side, which is
     the default on an accelerator. `callback` gets each member as soon as it is trained.
     """
-    data = data if data.val is not None else data.for_validation(VALIDATION_SHARE)
+    data = with_validation(data)
     assert data.val is not None
     seeds = range(config.seed, config.seed + seeds) if isinstance(seeds, int) else list(seeds)
     rates = [*map(float, learning_rates)] or [config.learning_rate]
@@ -76,13 +76,18 @@ def sweep(
         members.setdefault((own.learning_rate, own.weight_decay), []).append(member)
         if callback is not None:
             callback(member)
-    trials = []
-    for knobs, alike in members.items():
-        scores = [member.accuracy for member in alike]
-        trials.append(
-            Trial(*knobs, fmean(scores), stdev(scores) if scores[1:] else None, (*alike,))
-        )
-    return sorted(trials, key=lambda trial: -trial.mean)
+    return sorted(map(_trial, members.values()), key=lambda trial: -trial.mean)
+
+
+def with_validation(data: Dataset) -> Dataset:
+    """As `--validation` holds images out, so that each member's flags repeat it."""
+    return data if data.val is not None else data.for_validation(VALIDATION_SHARE)
+
+
+def _trial(members: list[Member]) -> Trial:
+    config, scores = members[0].config, [member.accuracy for member in members]
+    spread = stdev(scores) if scores[1:] else None
+    return Trial(config.learning_rate, config.weight_decay, fmean(scores), spread, tuple(members))
 
 
 def _runs(configs: list[Config], data: Dataset, group: int) -> Iterator[Run | None]:

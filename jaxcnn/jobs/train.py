@@ -5,16 +5,20 @@ from pathlib import Path
 
 from jaxcnn.data.dataset import Dataset
 from jaxcnn.errors import Error
+from jaxcnn.hardware.costs import forward_seconds
+from jaxcnn.hardware.devices import hosts_agree
+from jaxcnn.inference.flag_lines import flag_lines
+from jaxcnn.inference.run import Run
+from jaxcnn.model.sections import with_frozen
 from jaxcnn.model.shapes import summarize
-from jaxcnn.recipes.transfer import first_weights
+from jaxcnn.recipes.transfer import inherited_weights
 from jaxcnn.runs.keeper import IMAGES, Keeper
 from jaxcnn.runs.saving import check_savable, layer_types, load
 from jaxcnn.training.batches import count_steps
 from jaxcnn.training.config import Config
-from jaxcnn.training.devices import hosts_agree
+from jaxcnn.training.features import cut_for_features
 from jaxcnn.training.fit import Callback, Progress, train_from
 from jaxcnn.training.optimizers import with_knobs
-from jaxcnn.training.run import Run, flag_lines
 from jaxcnn.training.trainer import Trainer
 
 
@@ -36,9 +40,8 @@ def train(
             raise Error("Give the folder to resume from as out.")
         trainer = make_trainer(config, data, flags_of(config, data))
         return train_from(trainer, trainer.start(), callback)
-    with Keeper(
-        Path(out).expanduser(), flags_of(config, data), resume, checkpoint_seconds
-    ) as keeper:
+    folder = Path(out).expanduser()
+    with Keeper(folder, flags_of(config, data), resume, checkpoint_seconds) as keeper:
         return train_kept(keeper, config, data, callback)
 
 
@@ -70,10 +73,21 @@ def make_trainer(config: Config, data: Dataset, flags: tuple[str, ...]) -> Train
         hidden=frozenset(weighted[1:-1]),
     )  # fmt: skip
     knobs = {"learning_rate": config.learning_rate, "weight_decay": config.weight_decay}
-    weights = first_weights(config, data)
+    weights = inherited_weights(config, data)
     return Trainer(
         config.model, data, optimizer, config, config.augment(), weights, flags, knobs=knobs
     )
+
+
+def estimate_seconds(config: Config, data: Dataset) -> float:
+    """Roughly how long training takes on this CPU."""
+    count = len(data.train)
+    passes = 3 * config.epochs * count  # Training on an image costs about three forward passes.
+    cut = cut_for_features(with_frozen(config.model, config.freeze), data.train, config.augment())
+    if cut is None:
+        return forward_seconds(config.model, data.shape, passes)
+    once = forward_seconds(cut.once, data.shape, count)
+    return once + forward_seconds(cut.each_step, cut.shape, passes)
 
 
 def flags_of(config: Config, data: Dataset) -> tuple[str, ...]:

@@ -1,9 +1,9 @@
 """The layers that models are made of."""
 
 from jaxcnn.layers.activations import Dropout, Gelu, Relu, Sigmoid, Tanh
-from jaxcnn.layers.base import Layer
-from jaxcnn.layers.containers import Parallel, Residual, Sequential
-from jaxcnn.layers.normalization import BatchNorm, Standardize, Whiten
+from jaxcnn.layers.base import Function, Layer
+from jaxcnn.layers.containers import Container, Parallel, Residual, Sequential
+from jaxcnn.layers.normalization import BatchNorm, InputLayer, Standardize, Whiten
 from jaxcnn.layers.pooling import (
     Crop,
     GlobalMaxPool,
@@ -40,3 +40,15 @@ __all__ = [
     "Tanh",
     "Whiten",
 ]
+# Training takes short cuts only with these very types: a user's subclass may do anything.
+BUILT_IN: dict[str, type[Layer]] = {name: globals()[name] for name in __all__ if name != "Layer"}
+
+
+def is_separable(layer: Layer) -> bool:
+    """Whether it is known to treat each image by itself, and to draw nothing at random."""
+    return type(layer) in BUILT_IN.values() and not isinstance(layer, BatchNorm | Dropout)
+
+
+def is_fixed(layer: Layer) -> bool:
+    """Whether it is known that training never changes what it gives for an image."""
+    return is_separable(layer) and isinstance(layer, Function | InputLayer | Container)

@@ -7,44 +7,31 @@ import jax.numpy as jnp
 from jax import Array
 
 from jaxcnn.errors import ModelError
-from jaxcnn.layers.base import Arrays, Layer, is_number
+from jaxcnn.layers.base import Arrays, Function, Layer, is_number
 
 
-@dataclass(frozen=True)
-class Activation(Layer):
-    """A fixed function of each number."""
-
-    def function(self, x: Array) -> Array:
-        raise NotImplementedError
-
-    def apply(
-        self, params: Arrays, state: Arrays, x: Array, *, train: bool, key: Array | None
-    ) -> tuple[Array, Arrays]:
-        return self.function(x), state
-
-
-class Relu(Activation):
+class Relu(Function):
     """max(x, 0)."""
 
     def function(self, x: Array) -> Array:
         return jax.nn.relu(x)
 
 
-class Sigmoid(Activation):
+class Sigmoid(Function):
     """1 / (1 + exp(−x))."""
 
     def function(self, x: Array) -> Array:
         return jax.nn.sigmoid(x)
 
 
-class Tanh(Activation):
+class Tanh(Function):
     """The hyperbolic tangent."""
 
     def function(self, x: Array) -> Array:
         return jnp.tanh(x)
 
 
-class Gelu(Activation):
+class Gelu(Function):
     """x · Φ(x), with the normal distribution function Φ in its usual tanh approximation."""
 
     def function(self, x: Array) -> Array:

@@ -81,6 +81,18 @@ class Layer:
         self._require(name, getattr(self, name) in names, f"one of {', '.join(map(repr, names))}")
 
 
+class Function(Layer):
+    """A layer with no arrays and no random draws: a fixed function of each image."""
+
+    def function(self, x: Array) -> Array:
+        raise NotImplementedError
+
+    def apply(
+        self, params: Arrays, state: Arrays, x: Array, *, train: bool, key: Array | None
+    ) -> tuple[Array, Arrays]:
+        return self.function(x), state
+
+
 def is_whole(value: Any, least: int) -> bool:
     return type(value) is int and value >= least
 

@@ -8,7 +8,7 @@ import jax.numpy as jnp
 from jax import Array
 
 from jaxcnn.errors import ModelError
-from jaxcnn.layers.base import Arrays, Layer, Shape
+from jaxcnn.layers.base import Arrays, Function, Layer, Shape
 from jaxcnn.ops import reference
 from jaxcnn.ops.geometry import Padding, Size, Window, pair, place_window
 
@@ -35,39 +35,29 @@ class Pool(Layer):
         return window
 
 
-@dataclass(frozen=True)
-class MaxPool(Pool):
+class MaxPool(Pool, Function):
     """The largest value in each window."""
 
-    def apply(
-        self, params: Arrays, state: Arrays, x: Array, *, train: bool, key: Array | None
-    ) -> tuple[Array, Arrays]:
-        return reference.max_pool(x, self.window(x.shape)), state
+    def function(self, x: Array) -> Array:
+        return reference.max_pool(x, self.window(x.shape))
 
 
-@dataclass(frozen=True)
-class SumPool(Pool):
+class SumPool(Pool, Function):
     """The sum of each window."""
 
-    def apply(
-        self, params: Arrays, state: Arrays, x: Array, *, train: bool, key: Array | None
-    ) -> tuple[Array, Arrays]:
-        return reference.sum_pool(x, self.window(x.shape)), state
+    def function(self, x: Array) -> Array:
+        return reference.sum_pool(x, self.window(x.shape))
 
 
-@dataclass(frozen=True)
-class MeanPool(Pool):
+class MeanPool(Pool, Function):
     """The mean of each window. Padding does not count."""
 
-    def apply(
-        self, params: Arrays, state: Arrays, x: Array, *, train: bool, key: Array | None
-    ) -> tuple[Array, Arrays]:
+    def function(self, x: Array) -> Array:
         window = self.window(x.shape)
         pixels = reference.pixels_per_window(window).astype(x.dtype)
-        return reference.sum_pool(x, window) / pixels[None, :, :, None], state
+        return reference.sum_pool(x, window) / pixels[None, :, :, None]
 
 
-@dataclass(frozen=True)
 class Subsample(Pool):
     """LeNet's pooling: the sum of each window, times a gain, plus a bias; one of each per map."""
 
@@ -85,28 +75,22 @@ class Subsample(Pool):
         return sums * gain + bias
 
 
-@dataclass(frozen=True)
-class GlobalMeanPool(Layer):
+class GlobalMeanPool(Function):
     """The mean of each map: (height, width, maps) becomes (maps,)."""
 
-    def apply(
-        self, params: Arrays, state: Arrays, x: Array, *, train: bool, key: Array | None
-    ) -> tuple[Array, Arrays]:
-        return _pixels(x).mean(axis=1), state
+    def function(self, x: Array) -> Array:
+        return _pixels(x).mean(axis=1)
 
 
-@dataclass(frozen=True)
-class GlobalMaxPool(Layer):
+class GlobalMaxPool(Function):
     """The largest value of each map: (height, width, maps) becomes (maps,)."""
 
-    def apply(
-        self, params: Arrays, state: Arrays, x: Array, *, train: bool, key: Array | None
-    ) -> tuple[Array, Arrays]:
-        return _pixels(x).max(axis=1), state
+    def function(self, x: Array) -> Array:
+        return _pixels(x).max(axis=1)
 
 
 @dataclass(frozen=True)
-class ToSize(Layer):
+class ToSize(Function):
     """Gives images of a set `size`."""
 
     size: Size
@@ -119,22 +103,18 @@ class ToSize(Layer):
 class Crop(ToSize):
     """The centre of the image, `size` pixels large."""
 
-    def apply(
-        self, params: Arrays, state: Arrays, x: Array, *, train: bool, key: Array | None
-    ) -> tuple[Array, Arrays]:
+    def function(self, x: Array) -> Array:
         rows, columns = place_window(x.shape, self.size, stride=1, padding="valid")
         top, left = (rows.count - 1) // 2, (columns.count - 1) // 2
-        return x[:, top : top + rows.size, left : left + columns.size], state
+        return x[:, top : top + rows.size, left : left + columns.size]
 
 
 class Resize(ToSize):
     """The whole image stretched to `size`, by cubic interpolation."""
 
-    def apply(
-        self, params: Arrays, state: Arrays, x: Array, *, train: bool, key: Array | None
-    ) -> tuple[Array, Arrays]:
+    def function(self, x: Array) -> Array:
         place_window(x.shape, size=1, stride=1, padding="valid")
-        return jax.image.resize(x, (x.shape[0], *pair(self.size), x.shape[3]), "cubic"), state
+        return jax.image.resize(x, (x.shape[0], *pair(self.size), x.shape[3]), "cubic")
 
 
 def _pixels(x: Array) -> Array:

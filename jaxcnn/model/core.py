@@ -1,6 +1,6 @@
 """`init` and `apply`: the pure functions that everything else is built on."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Collection
 from functools import partial
 from typing import Any
 
@@ -104,15 +104,19 @@ def prune(model: Layer, params: Tree, state: Tree) -> Tree:
     }
 
 
+def only(names: Collection[str], tree: Tree) -> Tree:
+    """The arrays of the named layers."""
+    return {name: arrays for name, arrays in tree.items() if name in names}
+
+
 @partial(jax.jit, static_argnames=("model", "shape"))
 def _init(model: Layer, key: Array, shape: Shape) -> tuple[Tree, Tree]:
     params, state = {}, {}
     for row in summarize(model, shape):
         if row.params or row.state:
             node = row.node
-            params[node.name], state[node.name] = node.layer.init(
-                node_key(key, node), row.input_shape
-            )
+            arrays = node.layer.init(node_key(key, node), row.input_shape)
+            params[node.name], state[node.name] = arrays
     return _without_empty(params), _without_empty(state)
 
 

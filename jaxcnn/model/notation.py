@@ -1,14 +1,12 @@
 """Reading a model back from its `repr`, with `ast` and literals only: nothing is executed."""
 
 import ast
-import difflib
 import inspect
 from collections.abc import Iterable
 from typing import Any
 
-from jaxcnn import layers as built_in
-from jaxcnn.errors import ModelError
-from jaxcnn.layers import Layer, Sequential
+from jaxcnn.errors import ModelError, suggestion
+from jaxcnn.layers import BUILT_IN, Layer, Sequential
 
 _EXAMPLE = 'Write layers as in "Conv(20, 9), Relu(), MeanPool(2), Dense(10)".'
 
@@ -21,8 +19,7 @@ def parse_model(text: str, layers: Iterable[type[Layer]] = ()) -> Layer:
     >>> parse_model("Conv(8, 3, padding='same'), Relu(), Dense(10)")
     Sequential(Conv(8, 3, padding='same'), Relu(), Dense(10))
     """
-    known = {name: getattr(built_in, name) for name in built_in.__all__ if name != "Layer"}
-    known |= {layer.__name__: layer for layer in layers}
+    known = BUILT_IN | {layer.__name__: layer for layer in layers}
     try:
         # The brackets let a model run over several lines.
         model = _read(ast.parse(f"({text}\n)", mode="eval").body, known)
@@ -61,10 +58,7 @@ def _read(node: ast.expr, known: dict[str, type[Layer]]) -> Any:
 def _look_up(name: str, known: dict[str, type[Layer]]) -> type[Layer]:
     if name in known:
         return known[name]
-    by_lower_case = {known_name.lower(): known_name for known_name in known}
-    close = difflib.get_close_matches(name.lower(), by_lower_case, n=1)
-    hint = f"Did you mean {by_lower_case[close[0]]}?" if close else f"There are {', '.join(known)}."
     raise ModelError(
-        f"Unknown layer {name}. {hint} A layer of your own is admitted in Python, "
-        f"by passing layers=[{name}] to load or parse_model."
+        f"Unknown layer {name}. {suggestion(name, known)} A layer of your own is admitted in "
+        f"Python, by passing layers=[{name}] to load or parse_model."
     )

@@ -3,9 +3,8 @@
 from collections.abc import Collection
 from dataclasses import replace
 
-from jaxcnn import layers
 from jaxcnn.errors import ModelError
-from jaxcnn.layers import Conv, Dense, Layer
+from jaxcnn.layers import Conv, Dense, Layer, is_fixed
 from jaxcnn.model.graph import Graph, Node, Section, all_nodes, to_graph
 
 
@@ -35,8 +34,12 @@ def with_frozen(model: Layer, names: str | None) -> Layer:
 
 def cut_after_fixed(model: Layer) -> tuple[Section, Section]:
     """The first layers, whose outputs for an image training never changes; and the rest."""
+
+    def changes(node: Node) -> bool:
+        return not all(part.frozen or is_fixed(part.layer) for part in all_nodes((node,)))
+
     graph = to_graph(model)
-    place = next((i for i, node in enumerate(graph) if not _is_fixed(node)), 0)
+    place = next((place for place, node in enumerate(graph) if changes(node)), 0)
     return Section(graph[:place]), Section(graph[place:])
 
 
@@ -47,9 +50,3 @@ def _marked(graph: Graph, names: Collection[str], inside: bool) -> Graph:
         branches = tuple(_marked(branch, names, frozen) for branch in node.branches)
         nodes.append(replace(node, branches=branches, frozen=frozen))
     return tuple(nodes)
-
-
-def _is_fixed(node: Node) -> bool:
-    changing = {Conv, Dense, layers.BatchNorm, layers.Subsample, layers.Dropout}
-    fixed = {getattr(layers, name) for name in layers.__all__} - changing
-    return all(part.frozen or type(part.layer) in fixed for part in all_nodes((node,)))

@@ -18,6 +18,7 @@ from jaxcnn.layers.containers import Container
 from jaxcnn.layers.normalization import InputLayer
 from jaxcnn.model.graph import Node, blaming, to_graph, walk
 from jaxcnn.ops.geometry import pair
+from jaxcnn.tables import format_table
 
 _KEY = ShapeDtypeStruct((2,), jnp.uint32)
 
@@ -61,7 +62,22 @@ class LayerSummary:
         return prod(self.input_shape) * layer.units if isinstance(layer, Dense) else 0
 
 
-def summarize(model: Layer, shape: Shape) -> tuple[LayerSummary, ...]:
+class Summary(tuple[LayerSummary, ...]):
+    """A row for each layer. It prints as a table."""
+
+    def __repr__(self) -> str:
+        counts = [(row.parameters, row.multiply_adds) for row in self]
+        names = [(row.node.name, row.brief, str(row.output_shape)) for row in self]
+        rows = zip([*names, ("total", "", "")], [*counts, tuple(map(sum, zip(*counts)))])
+        table = [
+            ("name", "layer", "output", "parameters", "multiply-adds"),
+            ("input", "", str(self[0].input_shape), "", ""),
+            *((*words, *map("{:,}".format, numbers)) for words, numbers in rows),
+        ]
+        return format_table(table, "<<<>>")
+
+
+def summarize(model: Layer, shape: Shape) -> Summary:
     """Describe each layer for inputs of `shape`, or raise ModelError at one that cannot fit.
 
     >>> from jaxcnn import parse_model
@@ -75,7 +91,7 @@ def summarize(model: Layer, shape: Shape) -> tuple[LayerSummary, ...]:
 
 
 @lru_cache(maxsize=256)
-def _summarize(graph: tuple[Node, ...], shape: Shape) -> tuple[LayerSummary, ...]:
+def _summarize(graph: tuple[Node, ...], shape: Shape) -> Summary:
     rows: list[LayerSummary] = []
 
     def trace(layer: Layer, key: jax.Array, x: jax.Array, outputs: list[jax.Array]) -> tuple:
@@ -98,4 +114,4 @@ def _summarize(graph: tuple[Node, ...], shape: Shape) -> tuple[LayerSummary, ...
     walk(graph, ShapeDtypeStruct((2, *shape), jnp.result_type(float)), visit)
     if not rows:
         raise ModelError("The model has no layers.")
-    return tuple(rows)
+    return Summary(rows)

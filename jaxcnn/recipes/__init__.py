@@ -1,15 +1,13 @@
 """Named settings, fitted to the data: the classic networks, tuned ones, and transfer learning."""
 
-import os
 from collections.abc import Callable
 from dataclasses import dataclass, field, replace
-from pathlib import Path
 from typing import Any
 
 from jaxcnn.data.dataset import Dataset
 from jaxcnn.data.traits import Traits
-from jaxcnn.errors import Error
-from jaxcnn.recipes import classics, resnet, transfer, tuned
+from jaxcnn.errors import Error, require_one_of
+from jaxcnn.recipes import classics, transfer, tuned
 from jaxcnn.training.config import Config
 
 
@@ -20,6 +18,10 @@ class Recipe:
     build: Callable[[Traits], Config]
     data: str | None = "mnist-mini"
     made_for: Traits = field(default_factory=Traits)
+
+    @property
+    def init_from(self) -> str | None:
+        return self.build(self.made_for).init_from
 
     @property
     def description(self) -> str:
@@ -43,8 +45,7 @@ RECIPES = {
 
 
 def find_recipe(name: str) -> Recipe:
-    if name not in RECIPES:
-        raise Error(f"There is no recipe {name!r}; there are {', '.join(RECIPES)}.")
+    require_one_of(name, RECIPES, "recipe")
     return RECIPES[name]
 
 
@@ -68,16 +69,14 @@ def recipe(
     """
     traits = find_recipe(name or "fast").made_for if data is None else Traits.of(data)
     config = find_recipe(name or choose_recipe(traits)).build(traits)
-    if source := settings.pop("init_from", None) or config.init_from:
-        source = (
-            source if source == resnet.HUB_NAME else os.fspath(Path(source).expanduser().resolve())
-        )
-        if name is None or config.init_from:
-            freeze = settings.get("freeze", None if finetune else config.freeze)
-            config = transfer.continuing(source, traits, freeze, settings.get("model"))
-        else:
-            model = settings.get("model") or transfer.model_from(source, traits)
-            config = replace(config, model=model, init_from=source)
-    elif finetune:
-        raise Error("There is nothing to fine-tune; add --init_from=RUN or --recipe=resnet18.")
-    return config.override(**settings)
+    source = settings.pop("init_from", None) or config.init_from
+    if not source:
+        if finetune:
+            raise Error("There is nothing to fine-tune; add --init_from=RUN or --recipe=resnet18.")
+        return config.override(**settings)
+    source = transfer.absolute(source)
+    model = settings.get("model") or transfer.model_from(source, traits)
+    if name and not config.init_from:  # The recipe was named for its schedule.
+        return replace(config, model=model, init_from=source).override(**settings)
+    freeze = settings.get("freeze", None if finetune else config.freeze)
+    return transfer.continuing(model, source, traits, freeze).override(**settings)

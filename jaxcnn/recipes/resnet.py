@@ -10,6 +10,7 @@ import numpy as np
 import safetensors.numpy
 
 from jaxcnn.errors import RunError
+from jaxcnn.inference.run import Run
 from jaxcnn.layers import (
     BatchNorm,
     Conv,
@@ -25,15 +26,16 @@ from jaxcnn.layers import (
 )
 from jaxcnn.layers.base import Shape
 from jaxcnn.model.core import Tree, check_fit
-from jaxcnn.runs.container import naming
+from jaxcnn.runs.files import naming
 from jaxcnn.runs.saving import WEIGHTS
-from jaxcnn.training.run import Run
 
 HUB_NAME = "timm/resnet18.a1_in1k"
 SIDE = 224  # of the pictures that it was trained on
 _LEAST_SIDE = 128  # Enlarging further only costs time.
 _MEAN, _DEVIATION = (0.485, 0.456, 0.406), (0.229, 0.224, 0.225)
 _STAGES = (64, 128, 256, 512)
+_NORM_PARAMS = {"gain": "weight", "b": "bias"}
+_NORM_STATE = {"mean": "running_mean", "variance": "running_var", "count": "num_batches_tracked"}
 
 
 def network(shape: Shape, classes: int) -> Layer:
@@ -101,15 +103,8 @@ def _from_torch(arrays: dict[str, np.ndarray], channels: int) -> tuple[Tree, Tre
     state: Tree = {"standardize1": {"mean": _MEAN, "deviation": _DEVIATION}}
     for number, (conv, norm) in enumerate(pairs, start=1):
         params[f"conv{number}"] = {"w": arrays[f"{conv}.weight"].transpose(2, 3, 1, 0)}
-        params[f"batchnorm{number}"] = {
-            "gain": arrays[f"{norm}.weight"],
-            "b": arrays[f"{norm}.bias"],
-        }
-        state[f"batchnorm{number}"] = {
-            "mean": arrays[f"{norm}.running_mean"],
-            "variance": arrays[f"{norm}.running_var"],
-            "count": arrays[f"{norm}.num_batches_tracked"],
-        }
+        for tree, names in (params, _NORM_PARAMS), (state, _NORM_STATE):
+            tree[f"batchnorm{number}"] = {ours: arrays[f"{norm}.{names[ours]}"] for ours in names}
     if channels == 1:  # Grey is the same value in all three colours.
         params["conv1"]["w"] = params["conv1"]["w"].sum(2, keepdims=True)
         state["standardize1"] = {"mean": (np.mean(_MEAN),), "deviation": (np.mean(_DEVIATION),)}

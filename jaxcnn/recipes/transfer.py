@@ -2,15 +2,18 @@
 
 from collections.abc import Iterable
 from dataclasses import replace
+from pathlib import Path
 
 import jax
 import numpy as np
 
 from jaxcnn.data.dataset import Dataset
+from jaxcnn.data.load import Source, load_data
 from jaxcnn.data.traits import Traits
 from jaxcnn.errors import ModelError
+from jaxcnn.inference.run import Run
 from jaxcnn.layers import Dense, Layer, Sequential
-from jaxcnn.model.core import Tree
+from jaxcnn.model.core import Tree, only
 from jaxcnn.model.graph import all_nodes, to_graph
 from jaxcnn.model.sections import head_start
 from jaxcnn.model.shapes import summarize
@@ -18,17 +21,15 @@ from jaxcnn.recipes import resnet
 from jaxcnn.runs.saving import layer_types, load
 from jaxcnn.training.batches import count_steps
 from jaxcnn.training.config import Config
-from jaxcnn.training.run import Run
 
 
 def resnet18(data: Traits) -> Config:
     """For a few hundred photographs: a new last layer on ResNet-18, trained on ImageNet."""
-    return continuing(resnet.HUB_NAME, data, freeze="body")
+    return continuing(model_from(resnet.HUB_NAME, data), resnet.HUB_NAME, data, freeze="body")
 
 
-def continuing(source: str, data: Traits, freeze: str | None, model: Layer | None = None) -> Config:
+def continuing(model: Layer, source: str, data: Traits, freeze: str | None) -> Config:
     """Settings that fit a last layer alone, or else that move trained weights gently."""
-    model = model or model_from(source, data)
     batch_size = 32 if data.count < 5000 else 128
     per_epoch = count_steps(data.count, batch_size, epochs=1)
     if freeze == "body":
@@ -39,6 +40,24 @@ def continuing(source: str, data: Traits, freeze: str | None, model: Layer | Non
         model, init_from=source, freeze=freeze, epochs=epochs, batch_size=batch_size,
         learning_rate=rate, weight_decay=decay, schedule="linear", warmup=0.1,
     )  # fmt: skip
+
+
+def absolute(source: Source) -> str:
+    """So that a run's flags repeat it from any folder."""
+    return str(source if source == resnet.HUB_NAME else Path(source).expanduser().resolve())
+
+
+def load_data_for(
+    source: str | None, data: Source, image_size: int | None = None, handwriting: bool | None = None
+) -> Dataset:
+    """With pictures prepared as the weights of `source` expect, unless `image_size` is given."""
+    like = None
+    if source and image_size is None:
+        if resnet.is_resnet(source):
+            image_size = resnet.SIDE
+        else:
+            like = load(source)
+    return load_data(data, image_size=image_size, handwriting=handwriting, like=like)
 
 
 def model_from(source: str, data: Traits) -> Layer:
@@ -57,7 +76,7 @@ def model_from(source: str, data: Traits) -> Layer:
     return Sequential(*layers)
 
 
-def first_weights(config: Config, data: Dataset) -> tuple[Tree, Tree]:
+def inherited_weights(config: Config, data: Dataset) -> tuple[Tree, Tree]:
     """The arrays of `config.init_from`, less those of the head unless the classes are the same."""
     if config.init_from is None:
         return {}, {}
@@ -74,10 +93,7 @@ def first_weights(config: Config, data: Dataset) -> tuple[Tree, Tree]:
                 f"images of shape {origin.input_shape}, and these have {data.shape}; with a model "
                 "of your own, begin it with the same layers."
             )
-    params, state = (
-        {n: tree[n] for n in names & {*tree}} for tree in (origin.params, origin.state)
-    )
-    return params, state
+    return only(names, origin.params), only(names, origin.state)
 
 
 def _open(source: str, channels: int, layers: Iterable[type[Layer]]) -> Run:

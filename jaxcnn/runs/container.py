@@ -1,10 +1,7 @@
-"""Files that are either whole or refused: written atomically, with a version and a checksum."""
+"""Arrays in a file that is either whole or refused: it has a version and a checksum."""
 
 import hashlib
 import json
-import os
-from collections.abc import Iterator
-from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
@@ -13,22 +10,9 @@ import numpy as np
 import safetensors
 import safetensors.numpy
 
-from jaxcnn.errors import ModelError, RunError
+from jaxcnn.errors import RunError
 
 FORMAT_VERSION = 2
-
-
-def write_atomically(path: Path, content: bytes) -> None:
-    """Whatever happens meanwhile, `path` has either its old content or the new."""
-    partial = path.with_name(f".{path.name}.partial")
-    try:
-        with partial.open("wb") as file:
-            file.write(content)
-            file.flush()
-            os.fsync(file.fileno())
-        partial.replace(path)
-    finally:
-        partial.unlink(missing_ok=True)
 
 
 def pack(tree: Any, metadata: dict[str, str]) -> bytes:
@@ -63,16 +47,6 @@ def as_tree(arrays: dict[str, np.ndarray], like: Any) -> Any:
     if shapes != {name: array.shape for name, array in arrays.items()}:
         raise RunError("Its arrays are not those that are needed. Has a layer's code changed?")
     return jax.tree.map_with_path(lambda path, _: arrays[_name(path)], like)
-
-
-@contextmanager
-def naming(folder: Path) -> Iterator[None]:
-    try:
-        yield
-    except (ModelError, RunError) as error:
-        raise RunError(f"{folder}: {error}") from None
-    except OSError as error:
-        raise RunError(f"{folder}: {error.strerror or error}.") from None
 
 
 def _name(path: Any) -> str:

@@ -11,10 +11,12 @@ from typing import Self
 import jax
 
 from jaxcnn.errors import DataError, DivergenceError, Error, ModelError, RunError
+from jaxcnn.inference.flag_lines import flag_values
+from jaxcnn.inference.run import Run
 from jaxcnn.runs import saving
-from jaxcnn.runs.container import as_tree, naming, pack, unpack, write_atomically
+from jaxcnn.runs.container import as_tree, pack, unpack
+from jaxcnn.runs.files import naming, read_lines, write_atomically, write_lines
 from jaxcnn.training.fit import Progress
-from jaxcnn.training.run import Run, flag_values
 from jaxcnn.training.trainer import Snapshot
 
 log = logging.getLogger(__name__)
@@ -48,9 +50,7 @@ class Keeper:
                     self._lock.acquire()
                 self._open()
             except Timeout:
-                raise RunError(
-                    "Another training is using it. Stop that, or choose another."
-                ) from None
+                raise RunError("Another training is using it. Stop that first.") from None
             except BaseException:
                 self._release()
                 raise
@@ -103,7 +103,7 @@ class Keeper:
         return max(CHECKPOINT_SECONDS, 100 * writing) if interval is None else interval
 
     def _open(self) -> None:
-        saved = saving.read_lines(self.folder / saving.FLAGS) if self.resume else ()
+        saved = read_lines(self.folder / saving.FLAGS) if self.resume else ()
         if self.resume and not self.is_finished and (self.folder / CHECKPOINT).exists():
             remedy = "Delete it, and --resume starts again from the first step."
             self._arrays, metadata = unpack(self.folder / CHECKPOINT, remedy)
@@ -113,17 +113,16 @@ class Keeper:
             _refuse_changes(saved, self.flags)
         elif self._writes:
             saving.refuse_used(self.folder)
-            saving.write_lines(self.folder / saving.FLAGS, self.flags)
+            write_lines(self.folder / saving.FLAGS, self.flags)
 
     def _write_checkpoint(self) -> None:
         with self._writing:
             if not self._writes or (now := self._unsaved) is None:
                 return
             content = pack(now.snapshot, {"flags": json.dumps(self.flags)})
-            history = now.snapshot.history.records(now.step, now.trainer.batches.per_epoch)
             try:
                 write_atomically(self.folder / CHECKPOINT, content)
-                saving.write_history(self.folder, history)
+                saving.write_history(self.folder, now.history)
             except OSError as error:
                 raise RunError(
                     f"{self.folder}: Cannot write a checkpoint ({error.strerror}); any earlier one "

@@ -9,15 +9,16 @@ from pathlib import Path
 
 import jax
 
-from jaxcnn.data.pen import Pen
+from jaxcnn.data.handwriting.pen import Pen
 from jaxcnn.errors import ModelError, RunError
+from jaxcnn.inference.run import Metrics, Run
 from jaxcnn.layers import Layer
 from jaxcnn.model.core import check_fit
 from jaxcnn.model.graph import all_nodes, to_graph
 from jaxcnn.model.notation import parse_model
 from jaxcnn.model.shapes import summarize
-from jaxcnn.runs.container import as_tree, naming, pack, unpack, write_atomically
-from jaxcnn.training.run import Metrics, Run
+from jaxcnn.runs.container import as_tree, pack, unpack
+from jaxcnn.runs.files import naming, read_lines, write_atomically, write_lines
 
 WEIGHTS, FLAGS, METRICS = FILES = ("model.safetensors", "config.flags", "metrics.jsonl")
 
@@ -39,8 +40,7 @@ def save(run: Run, folder: str | os.PathLike[str]) -> None:
 
 def load(folder: str | os.PathLike[str], layers: Iterable[type[Layer]] = ()) -> Run:
     """Open a saved run. `layers` admits layer classes of your own; nothing is ever imported."""
-    folder = Path(folder).expanduser()
-    folder = folder.parent if folder.name == WEIGHTS else folder
+    folder = run_folder(folder)
     with naming(folder):
         if not (folder / WEIGHTS).is_file():
             if (folder / FLAGS).is_file():
@@ -52,6 +52,12 @@ def load(folder: str | os.PathLike[str], layers: Iterable[type[Layer]] = ()) -> 
         except (TypeError, ValueError):
             raise RunError(f"{METRICS} is damaged. Delete it to open the run without it.") from None
         return replace(run, history=history, flags=read_lines(folder / FLAGS))
+
+
+def run_folder(given: str | os.PathLike[str]) -> Path:
+    """A run may also be named by its weights file."""
+    path = Path(given).expanduser()
+    return path.parent if path.name == WEIGHTS else path
 
 
 def write_run(run: Run, folder: Path) -> None:
@@ -73,16 +79,6 @@ def describe_input(run: Run) -> dict:
 def write_history(folder: Path, history: Iterable[Metrics]) -> None:
     known = ({name: x for name, x in vars(record).items() if x is not None} for record in history)
     write_lines(folder / METRICS, map(json.dumps, known))
-
-
-def write_lines(path: Path, lines: Iterable[str]) -> None:
-    write_atomically(path, "".join(f"{line}\n" for line in lines).encode(errors="surrogateescape"))
-
-
-def read_lines(path: Path) -> tuple[str, ...]:
-    """The weights file alone is a usable run, so the other files may be missing."""
-    text = path.read_text("utf-8-sig", errors="surrogateescape") if path.exists() else ""
-    return tuple(line for line in text.splitlines() if line.strip())
 
 
 def refuse_used(folder: Path) -> None:

@@ -1,1 +1,1 @@
-"""Training a model on a data set, and using the result."""
+"""Training a model on a data set."""

@@ -9,8 +9,8 @@ from jax import Array
 from jax.typing import ArrayLike
 
 from jaxcnn.errors import Error
+from jaxcnn.inference.run import View
 
-View = tuple[int, int, bool]  # pixels down, pixels right, mirrored
 _ELASTIC_GRID = 5
 
 
@@ -75,14 +75,6 @@ class Augment:
             inside = jnp.all((-reach <= offset) & (offset < reach), axis=0)
             changed = jnp.where(inside[..., None], image.mean((0, 1), keepdims=True), changed)
         return changed.astype(image.dtype)
-
-
-def view_of(images: Array, view: Array) -> Array:
-    """The NHWC images shifted and mirrored as a `View` says."""
-    down, right, mirrored = view
-    rows, columns = (jnp.arange(size) for size in images.shape[1:3])
-    columns = jnp.where(mirrored, columns[::-1], columns)
-    return images.take(rows - down, 1, mode="clip").take(columns - right, 2, mode="clip")
 
 
 def _sample(image: Array, source: Array, between: bool) -> Array:

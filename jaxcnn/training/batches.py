@@ -8,7 +8,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from jaxcnn.data.storage import gather
-from jaxcnn.training.placement import Placement
+from jaxcnn.hardware.placement import Placement
 from jaxcnn.training.step import Batch
 
 # Images beyond STREAMED bytes may be on a disk, which is slow to read at random. They are cut

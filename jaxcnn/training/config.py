@@ -1,10 +1,9 @@
 """Every setting of a training run as plain values."""
 
-from dataclasses import dataclass, field, fields, replace
+from dataclasses import dataclass, field, fields
 from math import inf
-from typing import Any
+from typing import Any, Self
 
-from jaxcnn.errors import Error
 from jaxcnn.layers import Layer
 from jaxcnn.training.augment import Augment
 from jaxcnn.training.settings import POSITIVE, SHARE, Rule, Settings, one_of, setting
@@ -44,12 +43,10 @@ class Config(Settings):
     def augment(self) -> Augment:
         return Augment(**{own.name: getattr(self, own.name) for own in fields(Augment)})
 
-    def override(self, **settings: Any) -> "Config":
+    def override(self, **settings: Any) -> Self:
         """A copy with other settings. Another optimiser comes with its own usual rate."""
-        if unknown := settings.keys() - vars(self).keys():
-            raise Error(f"There is no setting {min(unknown)}; there are {', '.join(vars(self))}.")
         optimizer = settings.get("optimizer", self.optimizer)
         if optimizer != self.optimizer and optimizer in OPTIMIZERS:
             usual = {"learning_rate": OPTIMIZERS[optimizer], "momentum": 0.9, "weight_decay": 0.0}
             settings = usual | settings
-        return replace(self, **settings)
+        return super().override(**settings)

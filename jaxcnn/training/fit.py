@@ -12,11 +12,12 @@ import optax
 
 from jaxcnn.data.dataset import Dataset
 from jaxcnn.errors import Error
+from jaxcnn.inference.flag_lines import flag_lines
+from jaxcnn.inference.run import Metrics, Run
 from jaxcnn.layers import Layer
 from jaxcnn.model.core import Tree
 from jaxcnn.training.augment import Augment
 from jaxcnn.training.batches import one_ahead
-from jaxcnn.training.run import Run, flag_lines
 from jaxcnn.training.settings import Settings
 from jaxcnn.training.step import Carry
 from jaxcnn.training.trainer import Snapshot, Trainer
@@ -34,12 +35,16 @@ class Progress:
     trainer: Trainer = field(repr=False)
     snapshot: Snapshot = field(repr=False)
 
+    @property
+    def history(self) -> tuple[Metrics, ...]:
+        return self.snapshot.history.records(self.step, self.trainer.batches.per_epoch)
+
     @cached_property
     def run(self) -> Run:
         """As it is now."""
         carry = self.snapshot.carry
         run = self.trainer.run_with(carry.params, carry.state)
-        return replace(run, seconds=self.snapshot.seconds)
+        return replace(run, history=self.history, seconds=self.snapshot.seconds)
 
 
 Callback = Callable[[Progress], Any]
@@ -59,9 +64,10 @@ def fit(
 ) -> Run:
     """Train `model` on `data.train`, printing nothing.
 
-    The `settings` are the fields of `Settings`, such as `epochs`, `batch_size` and `seed`.
+    The `settings` are `epochs`, `batch_size`, `seed`, `shuffle`, `loss`, `label_smoothing`,
+    `average`, `tta`, `dtype`, `freeze`, `keep_best` and `patience`, as in `jaxcnn train --help`.
     `params` and `state` replace the first weights of the layers that they name. `callback` is
-    told the progress every second or so, and at the end of each of up to 100 epochs.
+    told the progress every few seconds, and at the end of each of up to 100 epochs.
 
     >>> import jaxcnn as jc
     >>> data = jc.load_data("digits5x5")
@@ -69,7 +75,7 @@ def fit(
     >>> jc.evaluate(run, data.test).accuracy
     1.0
     """
-    chosen = Settings(**settings)
+    chosen = Settings().override(**settings)
     if not isinstance(optimizer, optax.GradientTransformation):
         raise Error(f"fit takes an optimiser such as optax.adam(1e-3), not {optimizer!r}.")
     flags = (

@@ -4,7 +4,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from jaxcnn.training.run import Metrics
+from jaxcnn.inference.run import Metrics
 
 _RECORDS = 200
 

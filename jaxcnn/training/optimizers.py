@@ -26,9 +26,8 @@ def make_schedule(name: str, peak: float, warmup: float, steps: int) -> optax.Sc
     }[name]
     if not rising:
         return after
-    return optax.join_schedules(
-        [optax.linear_schedule(peak / rising, peak, rising), after], [rising]
-    )
+    before = optax.linear_schedule(peak / rising, peak, rising)
+    return optax.join_schedules([before, after], [rising])
 
 
 def make_optimizer(

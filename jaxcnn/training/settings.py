@@ -1,13 +1,13 @@
 """The settings that `fit` and a `Config` have in common, each with its rule and its help."""
 
 from collections.abc import Callable
-from dataclasses import dataclass, field, fields
+from dataclasses import dataclass, field, fields, replace
 from math import inf
-from typing import Any
+from typing import Any, Self
 
 import numpy as np
 
-from jaxcnn.errors import Error
+from jaxcnn.errors import Error, require_one_of
 from jaxcnn.ops.losses import LOSSES
 
 Rule = tuple[Callable[[Any], object], str]  # a test, and what it expects in words
@@ -57,6 +57,12 @@ class Settings:
             holds, expected = own.metadata.get("rule") or (None, None)
             if holds and not holds(value := getattr(self, own.name)):
                 raise Error(f"{own.name} must be {expected}, not {value!r}.")
+
+    def override(self, **settings: Any) -> Self:
+        """A copy with other settings."""
+        for name in settings:
+            require_one_of(name, vars(self), "setting")
+        return replace(self, **settings)
 
     @property
     def validates(self) -> bool:

@@ -1,6 +1,5 @@
 """Before the first step: is the model fit for the data, and which weights does it start with?"""
 
-from dataclasses import replace
 from functools import partial
 from math import prod
 from typing import Any
@@ -15,17 +14,12 @@ from jaxcnn.errors import ModelError
 from jaxcnn.layers import Layer
 from jaxcnn.layers.base import Shape
 from jaxcnn.layers.normalization import InputLayer
-from jaxcnn.model.core import Tree, check_fit, init
+from jaxcnn.model.core import Tree, check_fit, init, only
 from jaxcnn.model.graph import to_graph
-from jaxcnn.model.sections import cut_after_fixed
 from jaxcnn.model.shapes import summarize
-from jaxcnn.training.augment import Augment
-from jaxcnn.training.forward import compute
-from jaxcnn.training.run import Run
 from jaxcnn.training.step import Carry, Program, trainable
 
 MOST_PARAMETERS = 500_000_000
-_MOST_FEATURES = 250_000_000  # numbers
 
 
 def check_outputs(model: Layer, data: Dataset) -> None:
@@ -64,18 +58,6 @@ def first_weights(
     return params, state
 
 
-def past_frozen_layers(run: Run, model: Layer, images: np.ndarray) -> tuple[Layer, np.ndarray]:
-    """What is left to run at each step, and its inputs: frozen first layers are run once."""
-    fixed, rest = cut_after_fixed(model)
-    if not any(node.frozen for node in fixed.nodes):
-        return model, images
-    shape = summarize(fixed, images.shape[1:])[-1].output_shape
-    if len(images) * prod(shape) > _MOST_FEATURES:
-        return model, images
-    body = replace(run, model=fixed, loss="", views=Augment().views())
-    return rest, compute(body, images).reshape(-1, *shape)
-
-
 @partial(jax.jit, static_argnames="program")
 def first_carry(program: Program, params: Tree, state: Tree, knobs: dict[str, Any]) -> Carry:
     moments = program.optimizer.init(trainable(program.model, params))
@@ -85,4 +67,4 @@ def first_carry(program: Program, params: Tree, state: Tree, knobs: dict[str, An
 @partial(jax.jit, static_argnames=("model", "shape", "skipped"))
 def _drawn(model: Layer, shape: Shape, seed: Any, skipped: frozenset[str]) -> tuple[Tree, Tree]:
     params, state = init(model, jax.random.key(seed), shape)
-    return {name: params[name] for name in params.keys() - skipped}, state
+    return only(params.keys() - skipped, params), state

@@ -10,7 +10,7 @@ import optax
 from jax import Array, lax
 
 from jaxcnn.layers.base import Layer, Shape
-from jaxcnn.model.core import Tree, apply, prune
+from jaxcnn.model.core import Tree, apply, only, prune
 from jaxcnn.model.graph import all_nodes, to_graph
 from jaxcnn.ops import losses
 from jaxcnn.ops.tuned import shared_out
@@ -63,10 +63,8 @@ def train_step(
         images, labels = (shared_out(array[: program.counted], 0) for array in (images, labels))
     if images.dtype == jnp.uint8:  # Otherwise they are what frozen layers have made of them.
         images = program.augment(images.astype(jnp.float32) / 255, augment_key, batch.augmentation)
-    examples, moving = (
-        (images.astype(program.dtype), labels),
-        trainable(program.model, carry.params),
-    )
+    examples = images.astype(program.dtype), labels
+    moving = trainable(program.model, carry.params)
 
     def loss_of(moving: Tree, images: Array, labels: Array) -> tuple[Array, Any]:
         outputs, state = apply(
@@ -102,16 +100,14 @@ def train_step(
         # Early on, the average looks back over a tenth of the steps so far at most.
         share = jnp.maximum(1 - program.average, 10 / (step.astype(jnp.float32) + 10))
         average = jax.tree.map(lambda old, new: old + share * (new - old), average, params)
-    return Carry(params, state, optimizer_state, average, carry.knobs), jnp.float32(
-        [loss, accuracy]
-    )
+    scores = jnp.float32([loss, accuracy])
+    return Carry(params, state, optimizer_state, average, carry.knobs), scores
 
 
 def train_steps(
     program: Program, carry: Carry, batches: Batch, first: Array, count: Array, seed: Array
 ) -> tuple[Carry, Array]:
     """Take steps `first` onwards on the first `count` of a stack of batches."""
-
     key = jax.random.key(seed)
 
     def body(index: Array, value: tuple[Carry, Array]) -> tuple[Carry, Array]:
@@ -124,8 +120,7 @@ def train_steps(
 
 
 def trainable(model: Layer, params: Tree) -> Tree:
-    frozen = {node.name for node in all_nodes(to_graph(model)) if node.frozen}
-    return {name: arrays for name, arrays in params.items() if name not in frozen}
+    return only({node.name for node in all_nodes(to_graph(model)) if not node.frozen}, params)
 
 
 def _sum_over_pieces(function: Any, arrays: tuple[Array, ...], pieces: int) -> Any:
@@ -133,5 +128,8 @@ def _sum_over_pieces(function: Any, arrays: tuple[Array, ...], pieces: int) -> A
     # Every n-th image, so that each device has its part of each piece.
     stacks = [array.reshape(-1, pieces, *array.shape[1:]).swapaxes(0, 1) for array in arrays]
     zeros = optax.tree.zeros_like(jax.eval_shape(function, *(stack[0] for stack in stacks)))
-    add = lambda total, piece: (optax.tree.add(total, function(*piece)), None)  # noqa: E731
+
+    def add(total: Any, piece: list[Array]) -> tuple[Any, None]:
+        return optax.tree.add(total, function(*piece)), None
+
     return lax.scan(add, zeros, stacks)[0]

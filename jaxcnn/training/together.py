@@ -9,8 +9,8 @@ import jax
 import numpy as np
 
 from jaxcnn.errors import DivergenceError
-from jaxcnn.training.placement import Placement
-from jaxcnn.training.run import Run
+from jaxcnn.hardware.placement import Placement
+from jaxcnn.inference.run import Run
 from jaxcnn.training.step import Batch, Program, train_steps
 from jaxcnn.training.trainer import Snapshot, Trainer
 

@@ -14,20 +14,21 @@ from jax import Array
 
 from jaxcnn.data.dataset import Dataset
 from jaxcnn.errors import DivergenceError
+from jaxcnn.hardware.devices import to_default_device
+from jaxcnn.hardware.placement import Placement, for_training
+from jaxcnn.inference.forward import compute
+from jaxcnn.inference.run import PLAIN, Run
 from jaxcnn.layers import BatchNorm, Layer
-from jaxcnn.model.core import Tree
+from jaxcnn.model.core import Tree, only
 from jaxcnn.model.graph import all_nodes, to_graph
 from jaxcnn.model.sections import with_frozen
 from jaxcnn.training.augment import Augment
 from jaxcnn.training.batches import Batches, count_steps
-from jaxcnn.training.devices import to_default_device
-from jaxcnn.training.forward import compute
+from jaxcnn.training.features import cut_for_features
 from jaxcnn.training.history import History
 from jaxcnn.training.optimizers import canonical
-from jaxcnn.training.placement import Placement, for_training
-from jaxcnn.training.run import Run
 from jaxcnn.training.settings import Settings
-from jaxcnn.training.start import check_outputs, first_carry, first_weights, past_frozen_layers
+from jaxcnn.training.start import check_outputs, first_carry, first_weights
 from jaxcnn.training.step import Batch, Carry, Program, train_steps
 
 _warm: WeakSet[Callable] = WeakSet()
@@ -60,16 +61,16 @@ class Trainer:
         check_outputs(moving, data)
         self.settings, self.knobs, self.seed = settings, knobs or {}, np.uint32(settings.seed)
         self.data = data = data.with_val() if settings.validates else data
-        views = (augment if settings.tta else Augment()).views()
+        views = augment.views() if settings.tta else PLAIN
         self.first = Run(
             model, *first_weights(model, data.train, self.seed, weights), data.classes, data.shape,
-            settings.loss, views, flags=flags, pen=data.pen(), white=data.train.white,
+            settings.loss, views, flags=flags, pen=data.pen, white=data.train.white,
         )  # fmt: skip
         # Slicing checks the labels again, which may have been changed in place.
         labels, started = data.train[:].labels, time.perf_counter()
         inputs = data.train.images
-        if augment == Augment():
-            moving, inputs = past_frozen_layers(self.first, moving, inputs)
+        if cut := cut_for_features(moving, data.train, augment):
+            moving, inputs = cut.each_step, cut.features(self.first, inputs)
         self._preparing = time.perf_counter() - started
 
         shape, size = inputs.shape[1:], min(int(settings.batch_size), len(labels))
@@ -77,16 +78,23 @@ class Trainer:
         self.batches = Batches(inputs, labels, size, settings.seed, settings.shuffle)
         self.steps = count_steps(len(labels), size, settings.epochs)
         self.program = Program(
-            moving, shape, optimizer if knobs else canonical(optimizer, moving, shape),
-            settings.loss, settings.label_smoothing, augment, settings.average, settings.dtype,
-            placement.on_cpu if tuned is None else tuned, placement.pieces, placement.counted,
-        )  # fmt: skip
+            model=moving,
+            shape=shape,
+            optimizer=optimizer if knobs else canonical(optimizer, moving, shape),
+            loss=settings.loss,
+            label_smoothing=settings.label_smoothing,
+            augment=augment,
+            average=settings.average,
+            dtype=settings.dtype,
+            tuned=placement.on_cpu if tuned is None else tuned,
+            pieces=placement.pieces,
+            counted=placement.counted,
+        )
         self._steps = _compiled_steps(self.program, placement)
 
     def start(self) -> Snapshot:
         own = {node.name for node in all_nodes(to_graph(self.program.model))}
-        trees = self.first.params, self.first.state
-        params, state = ({name: tree[name] for name in tree.keys() & own} for tree in trees)
+        params, state = only(own, self.first.params), only(own, self.first.state)
         knobs = {name: np.float32(value) for name, value in self.knobs.items()}
         carry = jax.device_get(first_carry(self.program, params, state, knobs))
         best = (carry.params, carry.state) if self.settings.validates else None

@@ -94,7 +94,7 @@ def test_a_flagfile_as_people_write_it(command):
         (["train", "--finetune"], "nothing to fine-tune"),
         (["train", "--init_from=nowhere"], "There is no model.safetensors"),
         (["train", "--processes=2"], "need the same --out"),
-        (["sweep", "--learning_rates=fast"], "Give numbers"),
+        (["sweep", "--learning_rates=fast"], "--learning_rates is like"),
         (["evaluate"], "Usage: jaxcnn evaluate RUN"),
         (["evaluate", "nowhere"], "nowhere: There is no model.safetensors"),
         (["summary", "--input_shape=28"], "like 28,28,1"),

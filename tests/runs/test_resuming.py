@@ -12,8 +12,8 @@ import numpy as np
 import pytest
 
 import jaxcnn as jc
+from jaxcnn.inference.flag_lines import flag_lines
 from jaxcnn.runs.keeper import CHECKPOINT
-from jaxcnn.training.run import flag_lines
 from tests.helpers import assert_close, random_data
 
 MODEL = jc.parse_model("Conv(4, 3), BatchNorm(), Relu(), Dropout(0.2), Dense(3)")

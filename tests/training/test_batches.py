@@ -2,9 +2,9 @@ import jax
 import numpy as np
 import pytest
 
+from jaxcnn.hardware.placement import Placement
 from jaxcnn.training import batches
 from jaxcnn.training.batches import Batches
-from jaxcnn.training.placement import Placement
 
 
 def shown(own, first, period, placement):
@@ -29,7 +29,7 @@ def test_every_epoch_shows_every_image_once_wherever_it_resumes(seed, streamed, 
 
 
 def test_a_host_reads_only_its_share(monkeypatch):
-    monkeypatch.setattr("jaxcnn.training.placement.is_own", lambda device: device == "ours")
+    monkeypatch.setattr("jaxcnn.hardware.placement.is_own", lambda device: device == "ours")
     own = Batches(np.arange(1, 11, dtype=np.uint8), np.arange(10), 5, seed=0, shuffle=False)
     _, _, stack = next(own.stacks(0, 2, 2, Placement(("theirs", "ours"), 6, 2)))
     assert stack.images.tolist() == [[4, 5, 0], [9, 10, 0]] and stack.size.tolist() == [5, 5]

@@ -12,10 +12,10 @@ import numpy as np
 import pytest
 
 import jaxcnn as jc
+from jaxcnn.hardware.placement import Placement
 from jaxcnn.jobs.train import make_trainer
 from jaxcnn.recipes import RECIPES
 from jaxcnn.training import step
-from jaxcnn.training.placement import Placement
 from jaxcnn.training.start import first_carry
 from tests.helpers import assert_close, random_data
 

@@ -1,5 +1,7 @@
 """A table with the name of a picture file for each image."""
 
+from collections import defaultdict
+from functools import cached_property
 from pathlib import Path
 
 from jaxcnn.data.files import File, list_files
@@ -11,27 +13,7 @@ from jaxcnn.errors import DataError
 
 
 def read_file_names(table: File, files: list[File], rows: list[list[str]]) -> Part:
-    folder = Path(str(table)).parent
-    index: dict[str, list[File]] = {}
-
-    def find(name: str) -> File | None:
-        """The picture at that path from the table, or the one picture whose path ends so."""
-        name = name.replace("\\", "/").removeprefix("./")
-        if table.content is None and len(name) < 255 and (folder / name).is_file():
-            return File.at(folder / name)
-        if not index:
-            index[""] = []
-            for file in (
-                files if len(files) > 1 or table.content is not None else list_files(folder)
-            ):
-                for start in range(len(file.parts)) if file.suffix in PICTURES else ():
-                    ending = "/".join(file.parts[start:])
-                    for key in ending, ending.rpartition(".")[0]:
-                        index.setdefault(key, []).append(file)
-        matches = index.get(name, [])
-        own = [file for file in matches if role_in(table.name) in map(role_in, file.parts[:-1])]
-        return (matches if len(matches) == 1 else own if len(own) == 1 else [None])[0]
-
+    find = _Finder(table, files)
     width = 1 + max(index for row in rows for index, cell in enumerate(row) if cell)
     rows = [(row + [""] * width)[:width] for row in rows]
     sample = list(zip(*rows[-20:]))
@@ -52,3 +34,32 @@ def read_file_names(table: File, files: list[File], rows: list[list[str]]) -> Pa
         raise DataError(f"No picture, or more than one, is named {listing(missing, 50)}.")
     labels = class_names([row[others[0]] for row in rows]) if others else None
     return Part(str(table), role_in(table.name), list(filter(None, pictures)), labels)
+
+
+class _Finder:
+    """Finds the picture at a path from the table, or else the one picture whose path ends so."""
+
+    def __init__(self, table: File, files: list[File]) -> None:
+        self.table, self.files, self.folder = table, files, Path(str(table)).parent
+        self.is_on_disk = table.content is None
+
+    def __call__(self, name: str) -> File | None:
+        name = name.replace("\\", "/").removeprefix("./")
+        if self.is_on_disk and len(name) < 255 and (self.folder / name).is_file():
+            return File.at(self.folder / name)
+        matches = self.by_ending.get(name, [])
+        if len(matches) > 1:  # as in train/1.png and test/1.png
+            role = role_in(self.table.name)
+            matches = [file for file in matches if role in map(role_in, file.parts[:-1])]
+        return matches[0] if len(matches) == 1 else None
+
+    @cached_property
+    def by_ending(self) -> dict[str, list[File]]:
+        is_alone = self.is_on_disk and len(self.files) == 1
+        files, index = list_files(self.folder) if is_alone else self.files, defaultdict(list)
+        for file in (file for file in files if file.suffix in PICTURES):
+            for start in range(len(file.parts)):
+                ending = "/".join(file.parts[start:])
+                for key in ending, ending.rpartition(".")[0]:
+                    index[key].append(file)
+        return index

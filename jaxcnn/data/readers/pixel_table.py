@@ -3,6 +3,7 @@
 import itertools
 import re
 from collections.abc import Iterator
+from functools import partial
 from pathlib import Path
 from typing import IO, Any
 
@@ -86,16 +87,11 @@ def _parse(
 ) -> tuple[np.ndarray, list[str]]:
     """The pixels, in 16 bits, which hold 0..255 exactly and 0..1 closely enough; and the labels."""
     texts = [line.text.rstrip(f" \n{separator}") for line in lines]
-    options: dict[str, Any] = {
-        "delimiter": separator,
-        "quotechar": '"',
-        "comments": None,
-        "ndmin": 2,
-    }
+    load: Any = partial(np.loadtxt, delimiter=separator, quotechar='"', comments=None, ndmin=2)
     try:
         numbers = texts if separator == "," else [text.replace(",", ".") for text in texts]
         converters = dict.fromkeys(set(range(width)) - set(columns), lambda _: 0)
-        pixels = np.loadtxt(numbers, np.float32, converters=converters, **options)  # type: ignore[arg-type]
+        pixels = load(numbers, np.float32, converters=converters)
         if pixels.shape[1] != width:
             raise ValueError
     except (ValueError, IndexError):
@@ -105,5 +101,5 @@ def _parse(
             if wrong := [row[index] for index in columns if not is_number(row[index])]:
                 raise DataError(f"Line {line.number} has {wrong[0]!r} for a pixel.") from None
         raise DataError(f"The pixels from line {lines[0].number} on are not all numbers.") from None
-    cells: Any = [] if label is None else np.loadtxt(texts, object, usecols=label, **options)[:, 0]
+    cells = [] if label is None else load(texts, object, usecols=label)[:, 0]
     return pixels[:, columns].clip(-6e4, 6e4).astype(np.float16), list(cells)

@@ -5,11 +5,7 @@ import io
 import itertools
 
 from jaxcnn.data.files import File
-from jaxcnn.data.readers.cells import (
-    is_number,
-    separator_and_lines,
-    split_cells,
-)
+from jaxcnn.data.readers.cells import is_number, separator_and_lines, split_cells
 from jaxcnn.data.readers.name_table import read_file_names
 from jaxcnn.data.readers.part import Part, role_in
 from jaxcnn.data.readers.pixel_table import read_pixels

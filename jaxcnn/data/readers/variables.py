@@ -6,7 +6,7 @@ from typing import IO, Any
 
 import numpy as np
 
-from jaxcnn.data.files import File, naming
+from jaxcnn.data.files import File, reading
 from jaxcnn.data.labels import listing
 from jaxcnn.data.readers.part import ROLES, Part, read_values, role_in, unflattened, words_in
 from jaxcnn.errors import DataError
@@ -22,7 +22,7 @@ def read(files: list[File]) -> list[Part]:
 
 
 def _parts(file: File) -> list[Part]:
-    with naming(file), file.open() as source:
+    with reading(file), file.open() as source:
         arrays = _matlab(source) if file.suffix == "mat" else _numpy(source, file.suffix)
         images, labels = (
             {role_in(name): array for name, array in arrays.items() if _subject(name) in kind}
@@ -69,16 +69,12 @@ def _npy(source: IO[bytes]) -> np.ndarray:
     """`numpy.load` would need all of the array in memory."""
     npy = np.lib.format
     is_first = npy.read_magic(source) == (1, 0)
-    shape, by_columns, dtype = (
-        npy.read_array_header_1_0 if is_first else npy.read_array_header_2_0
-    )(source)
+    read_header = npy.read_array_header_1_0 if is_first else npy.read_array_header_2_0
+    shape, by_columns, dtype = read_header(source)
     if dtype.hasobject:
         raise ValueError("it holds pickled objects, which are never opened")
-    return (
-        read_values(source, shape[::-1], dtype).T
-        if by_columns
-        else read_values(source, shape, dtype)
-    )
+    values = read_values(source, shape[::-1] if by_columns else shape, dtype)
+    return values.T if by_columns else values
 
 
 def _matlab(source: IO[bytes]) -> dict[str, np.ndarray]:

@@ -42,9 +42,9 @@ def conv(x: Array, w: Array | Kernel, window: Window, bias: Array | None = None)
     # The lowerings merge the batch with other axes, where the compiler cannot follow its shares.
     planes, whole, batch = PartitionSpec(None, None, BATCH), PartitionSpec(), x.shape[2]
     even = jnp.pad(x, [(0, 0), (0, 0), (0, -batch % devices), (0, 0)])
-    y = jax.shard_map(convolve, in_specs=(planes, whole, whole), out_specs=planes, check_vma=False)(
-        even, w, bias
-    )
+    inputs = planes, whole, whole
+    each = jax.shard_map(convolve, in_specs=inputs, out_specs=planes, check_vma=False)
+    y = each(even, w, bias)
     return shared_out(y[:, :, :batch], 2) if batch % devices else y
 
 

@@ -7,7 +7,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from jaxcnn import layers
+from jaxcnn.layers import is_separable
 from jaxcnn.layers.base import Layer, Shape
 from jaxcnn.model.shapes import summarize
 
@@ -28,17 +28,15 @@ class Cost(NamedTuple):
 def cost_of(model: Layer, shape: Shape) -> Cost:
     rows = summarize(model, shape)
     activations = prod(shape) + sum(prod(row.output_shape) for row in rows if row.multiply_adds)
-    separable = {getattr(layers, name) for name in layers.__all__}
-    separable -= {layers.BatchNorm, layers.Dropout}
     return Cost(
         sum(row.multiply_adds for row in rows) + WORK_PER_ACTIVATION * activations,
         activations,
         sum(row.parameters for row in rows),
-        all(row.node.frozen or type(row.node.layer) in separable for row in rows),
+        all(row.node.frozen or is_separable(row.node.layer) for row in rows),
     )
 
 
-def estimate_seconds(model: Layer, shape: Shape, images: float) -> float:
+def forward_seconds(model: Layer, shape: Shape, images: float) -> float:
     """Roughly how long this CPU takes over a forward pass of so many images."""
     matrix = np.ones((384, 384), np.float32)
     rate = 384**3 / min(timeit.repeat(lambda: matrix @ matrix, number=1, repeat=5))

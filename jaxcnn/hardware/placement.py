@@ -16,10 +16,8 @@ import jax
 import numpy as np
 from jax.sharding import Mesh, NamedSharding, PartitionSpec
 
-from jaxcnn.layers.base import Layer, Shape
-from jaxcnn.ops.tuned import BATCH
-from jaxcnn.training.costs import cost_of
-from jaxcnn.training.devices import (
+from jaxcnn.hardware.costs import cost_of
+from jaxcnn.hardware.devices import (
     all_devices,
     calling_thread,
     core_count,
@@ -27,6 +25,8 @@ from jaxcnn.training.devices import (
     is_own,
     own_devices,
 )
+from jaxcnn.layers.base import Layer, Shape
+from jaxcnn.ops.tuned import BATCH
 
 # What each core adds to the exchange of gradients: a wait, and the gradients themselves.
 WORK_PER_EXCHANGE = 2_000_000
@@ -89,9 +89,7 @@ class Placement:
                 return function(*arguments)
 
         options = _PATIENCE | (_SERIAL if len(self.devices) >= core_count() else {})
-        results: dict[str, Any] = (
-            {"out_shardings": _sharding(self.devices)} if whole_results else {}
-        )
+        results: Any = {"out_shardings": _sharding(self.devices)} if whole_results else {}
         return jax.jit(on_devices, compiler_options=options if self.on_cpu else None, **results)
 
     def replicate(self, tree: Any) -> Any:
@@ -125,9 +123,8 @@ def for_training(model: Layer, shape: Shape, batch: int) -> Placement:
     pays = on_cpu and image.separable and piece * image.work > 2 * len(devices) * exchange
     work = share * image.work // (1 if on_cpu else ACCELERATOR_CORES)
     per_call = _batches_per_call(batch * prod(shape), work)
-    return Placement(
-        devices, len(devices) * share, per_call, share // piece if pays else 1, counted
-    )
+    pieces = share // piece if pays else 1
+    return Placement(devices, len(devices) * share, per_call, pieces, counted)
 
 
 def for_prediction(model: Layer, shape: Shape, count: int) -> Placement:

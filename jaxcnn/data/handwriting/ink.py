@@ -7,9 +7,9 @@ import numpy as np
 from PIL import Image
 from scipy import ndimage
 
-from jaxcnn.data.pen import Pen
+from jaxcnn.data.handwriting.pen import Pen
+from jaxcnn.data.handwriting.strokes import Mark, find_marks, stroke_width
 from jaxcnn.data.pictures import resize
-from jaxcnn.data.strokes import Mark, find_marks, stroke_width
 
 SIDE = 700  # A page is looked at with so many pixels along its shorter side, at most.
 _STROKE = 1 / 7  # of a symbol's size
@@ -97,19 +97,14 @@ def _redrawn(mark: Mark, shape: tuple[int, ...], pen: Pen) -> np.ndarray:
     thick = thick[ndimage.find_objects((thick > 0).astype(int))[0]]
     small = _scaled(thick, *np.multiply(thick.shape, pen.box / max(thick.shape)))
     spare = np.subtract(shape[:2], small.shape)
-    corner = (
-        np.rint(np.divide(shape[:2], 2) - ndimage.center_of_mass(small)).astype(int).clip(0, spare)
-    )
-    return np.rint(255 * np.pad(small / small.max(), [*zip(corner, spare - corner)])).astype(
-        np.uint8
-    )
+    corner = np.rint(np.divide(shape[:2], 2) - ndimage.center_of_mass(small)).astype(int)
+    margins = [(before, room - before) for before, room in zip(corner.clip(0, spare), spare)]
+    return np.rint(255 * np.pad(small / small.max(), margins)).astype(np.uint8)
 
 
 def _scaled(image: np.ndarray, height: float, width: float) -> np.ndarray:
-    picture, size = (
-        Image.fromarray(image.astype(np.float32)),
-        (round(width) or 1, round(height) or 1),
-    )
+    picture = Image.fromarray(image.astype(np.float32))
+    size = round(width) or 1, round(height) or 1
     return np.asarray(picture.resize(size, Image.Resampling.BICUBIC)).clip(0, 1)
 
 

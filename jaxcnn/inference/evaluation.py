@@ -1,4 +1,4 @@
-"""Using a trained run, or several as an ensemble: probabilities, and scores on labelled images."""
+"""How well a run, or several as an ensemble, does on labelled images."""
 
 import logging
 import os
@@ -6,18 +6,14 @@ from collections.abc import Sequence
 from dataclasses import dataclass, field
 from math import sqrt
 from pathlib import Path
-from typing import Any
 
 import numpy as np
 
 from jaxcnn.data.dataset import Split
-from jaxcnn.data.images import as_images
-from jaxcnn.data.inputs import read_images
-from jaxcnn.data.labels import listing
 from jaxcnn.data.load import Source, load_test
-from jaxcnn.errors import DataError, RunError
-from jaxcnn.training.forward import compute
-from jaxcnn.training.run import Run
+from jaxcnn.errors import DataError
+from jaxcnn.inference.prediction import leader, predict
+from jaxcnn.inference.run import Run
 
 log = logging.getLogger(__name__)
 
@@ -55,32 +51,6 @@ class Evaluation:
         return sorted(cells, key=lambda cell: -cell[0])[:most]
 
 
-def predict(run: Run | Sequence[Run], images: Any) -> np.ndarray:
-    """The probability of each of `run.classes`, one row for each image.
-
-    `images` is N×H×W or NHWC, in 0..255 or as floats in 0..1; a single image is a batch of one.
-    It may also be a path or a list of paths, as for `read_images`. Several runs are averaged.
-    """
-    if not isinstance(run, Run):
-        first = leader(run)
-        images = read_images(first, *paths).images if (paths := _paths(images)) else images
-        each = (predict(own, images)[:, list(map(own.classes.index, first.classes))] for own in run)
-        return np.asarray(sum(each) / len(run))
-    if not isinstance(images, np.ndarray):
-        paths = _paths(images)
-        images = read_images(run, *paths).images if paths else np.asarray(images)
-    if images.shape in (run.input_shape, run.input_shape[:2]):
-        images = images[None]
-    if images.dtype != np.uint8 or images.shape[1:] != run.input_shape:
-        images, _ = as_images(images, run.white)
-    if images.shape[1:] != run.input_shape:
-        raise DataError(
-            f"The run takes images of shape {run.input_shape}, not {images.shape[1:]}. "
-            "Only picture files are resized."
-        )
-    return compute(run, images)
-
-
 def evaluate(run: Run | Sequence[Run], split: Split | Source) -> Evaluation:
     """How the run does on labelled images, or on a source's test images. Classes match by name."""
     first = leader(run)
@@ -90,21 +60,6 @@ def evaluate(run: Run | Sequence[Run], split: Split | Source) -> Evaluation:
         raise DataError(f"evaluate takes some labelled images, such as data.test, not {split!r}.")
     split = split.relabelled(first.classes)
     return Evaluation.of(predict(run, split.images).argmax(axis=1), split)
-
-
-def leader(runs: Run | Sequence[Run]) -> Run:
-    """The run, or the first of several, which must agree in their classes and their inputs."""
-    if isinstance(runs, Run):
-        return runs
-    if not runs or not all(isinstance(run, Run) for run in runs):
-        raise RunError("Give a run, as from jc.fit or jc.load, or a list of them.")
-    for run in runs:
-        if odd := sorted({*run.classes} ^ {*runs[0].classes}):
-            raise RunError(f"These runs make no ensemble: not all know {listing(odd)}.")
-        if run.input_shape != runs[0].input_shape:
-            shapes = f"{runs[0].input_shape} and {run.input_shape}"
-            raise RunError(f"These runs make no ensemble: they take images of shapes {shapes}.")
-    return runs[0]
 
 
 def test_images(run: Run, source: Source) -> Split:
@@ -122,11 +77,6 @@ def test_images(run: Run, source: Source) -> Split:
     if not (is_same or run.flag("validation")):
         log.warning("If files were added or removed since, some of that may have been trained on.")
     return held_out
-
-
-def _paths(value: Any) -> list[Source]:
-    items = value if isinstance(value, list | tuple) else [value]
-    return list(items) if all(isinstance(item, str | os.PathLike) for item in items) else []
 
 
 def _shares(parts: np.ndarray, wholes: np.ndarray) -> list[float | None]:

@@ -15,11 +15,10 @@ import numpy as np
 from jax import Array, lax
 
 from jaxcnn.data.storage import release
+from jaxcnn.hardware.placement import Placement, for_prediction
+from jaxcnn.inference.run import Run, View
 from jaxcnn.model.core import check_fit
 from jaxcnn.model.prepared import prepare
-from jaxcnn.training.augment import View, view_of
-from jaxcnn.training.placement import Placement, for_prediction
-from jaxcnn.training.run import Run
 
 Pass = Callable[[np.ndarray], np.ndarray]
 
@@ -30,14 +29,22 @@ def probabilities(
     """From uint8 images to probabilities, averaged over the views."""
 
     def of_images(images: Array) -> Array:
-        return to_probabilities(network(images.astype(jnp.float32) / 255), loss)
+        return _to_probabilities(network(images.astype(jnp.float32) / 255), loss)
 
     if len(views) == 1:
         return of_images(images)
     return lax.map(lambda view: of_images(view_of(images, view)), np.array(views, np.int32)).mean(0)
 
 
-def to_probabilities(outputs: Array, loss: str) -> Array:
+def view_of(images: Array, view: Array) -> Array:
+    """The NHWC images shifted and mirrored as a `View` says."""
+    down, right, mirrored = view
+    rows, columns = (jnp.arange(size) for size in images.shape[1:3])
+    columns = jnp.where(mirrored, columns[::-1], columns)
+    return images.take(rows - down, 1, mode="clip").take(columns - right, 2, mode="clip")
+
+
+def _to_probabilities(outputs: Array, loss: str) -> Array:
     """What the outputs of a model that was trained with `loss` say. With no loss, they stay."""
     outputs = lax.collapse(outputs, 1)
     if loss == "squared_error":

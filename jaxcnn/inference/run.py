@@ -1,15 +1,17 @@
 """What training gives."""
 
-from collections.abc import Iterable
 from dataclasses import dataclass, field
-from typing import Any
 
 import numpy as np
 
-from jaxcnn.data.pen import Pen
+from jaxcnn.data.handwriting.pen import Pen
+from jaxcnn.inference.flag_lines import flag_values
 from jaxcnn.layers import Layer
 from jaxcnn.layers.base import Shape
 from jaxcnn.model.core import Tree
+
+View = tuple[int, int, bool]  # an image shifted so many pixels down and right, and perhaps mirrored
+PLAIN: tuple[View, ...] = ((0, 0, False),)
 
 
 @dataclass(frozen=True)
@@ -33,7 +35,7 @@ class Run:
     classes: tuple[str, ...]
     input_shape: Shape
     loss: str = "cross_entropy"  # which says how outputs become probabilities
-    views: tuple[tuple[int, int, bool], ...] = ((0, 0, False),)  # see `Augment.views`
+    views: tuple[View, ...] = PLAIN  # over which predictions are averaged
     history: tuple[Metrics, ...] = field(default=(), repr=False)
     seconds: float = 0.0  # of training, without compiling
     flags: tuple[str, ...] = field(default=(), repr=False)  # the lines of config.flags
@@ -49,29 +51,3 @@ class Run:
     def flag(self, name: str) -> str | None:
         """The value that `flags` gives to a setting."""
         return flag_values(self.flags).get(name)
-
-
-def flag_lines(settings: dict[str, Any]) -> tuple[str, ...]:
-    """Settings as the lines of a flagfile; those without a value are left out.
-
-    >>> flag_lines({"epochs": 3, "shuffle": False, "data": None})
-    ('--epochs=3', '--noshuffle')
-    """
-    return tuple(
-        f"--{'' if value else 'no'}{name}" if isinstance(value, bool) else f"--{name}={value}"
-        for name, value in settings.items()
-        if value is not None
-    )
-
-
-def flag_values(lines: Iterable[str]) -> dict[str, str]:
-    """The inverse, as text.
-
-    >>> flag_values(["--epochs=3", "--noshuffle", "# a comment"])
-    {'epochs': '3', 'shuffle': 'False'}
-    """
-    values = {}
-    for name, equals, value in (line[2:].partition("=") for line in lines if line.startswith("--")):
-        switch = name.removeprefix("no")
-        values[name if equals else switch] = value if equals else str(switch == name)
-    return values

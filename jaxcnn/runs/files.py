@@ -1,0 +1,48 @@
+"""Writing files so that nothing is lost, with errors that name the place."""
+
+import os
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager
+from pathlib import Path
+
+from jaxcnn.errors import ModelError, RunError
+
+
+@contextmanager
+def naming(path: Path) -> Iterator[None]:
+    try:
+        yield
+    except (ModelError, RunError) as error:
+        raise RunError(f"{path}: {error}") from None
+    except OSError as error:
+        raise RunError(f"{path}: {error.strerror or error}.") from None
+
+
+def write_atomically(path: Path, content: bytes) -> None:
+    """Whatever happens meanwhile, `path` has either its old content or the new."""
+    partial = path.with_name(f".{path.name}.partial")
+    try:
+        with partial.open("wb") as file:
+            file.write(content)
+            file.flush()
+            os.fsync(file.fileno())
+        partial.replace(path)
+    finally:
+        partial.unlink(missing_ok=True)
+
+
+def write_new(path: Path, content: bytes) -> None:
+    with naming(path):
+        if os.path.lexists(path):
+            raise RunError("It exists already. Choose another name, or delete it.")
+        write_atomically(path, content)
+
+
+def write_lines(path: Path, lines: Iterable[str]) -> None:
+    write_atomically(path, "".join(f"{line}\n" for line in lines).encode(errors="surrogateescape"))
+
+
+def read_lines(path: Path) -> tuple[str, ...]:
+    """No lines if the file is missing: the weights file alone is a usable run."""
+    text = path.read_text("utf-8-sig", errors="surrogateescape") if path.exists() else ""
+    return tuple(line for line in text.splitlines() if line.strip())
