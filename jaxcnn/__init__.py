@@ -6,4 +6,12 @@ nobody waits for matplotlib who does not plot, and a process that decodes pictur
 
 import lazy_loader
 
-__getattr__, __dir__, __all__ = lazy_loader.attach_stub(__name__, __file__)
+from jaxcnn.hints import suggestion
+
+_import, __dir__, __all__ = lazy_loader.attach_stub(__name__, __file__)
+
+
+def __getattr__(name: str) -> object:
+    if name not in __all__:
+        raise AttributeError(f"jaxcnn has no {name}. {suggestion(name, __all__)}")
+    return _import(name)

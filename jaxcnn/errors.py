@@ -1,8 +1,9 @@
 """The errors that a user can mend. Each says what is wrong and what to do."""
 
-import difflib
 from collections.abc import Collection, Iterator
 from contextlib import contextmanager
+
+from jaxcnn.hints import suggestion
 
 
 class Error(ValueError):
@@ -25,20 +26,14 @@ class DivergenceError(Error):
     """The loss stopped being finite."""
 
 
-def suggestion(name: str, known: Collection[str]) -> str:
-    """What to say after a name that is not among the `known` ones.
-
-    >>> suggestion("relu", ["Relu", "Tanh"]), suggestion("Flatten", ["Relu", "Tanh"])
-    ('Did you mean Relu?', 'There are Relu, Tanh.')
-    """
-    by_lower_case = {own.lower(): own for own in known}
-    close = difflib.get_close_matches(name.lower(), by_lower_case, n=1, cutoff=0.7)
-    return f"Did you mean {by_lower_case[close[0]]}?" if close else f"There are {', '.join(known)}."
-
-
 def require_one_of(name: str, known: Collection[str], kind: str) -> None:
     if name not in known:
         raise Error(f"There is no {kind} {name!r}. {suggestion(str(name), known)}")
+
+
+def require_type(value: object, kind: type, example: str) -> None:
+    if not isinstance(value, kind):
+        raise Error(f"Give a {kind.__name__}, such as {example}, not a {type(value).__name__}.")
 
 
 @contextmanager

@@ -11,6 +11,7 @@ from types import ModuleType
 from absl import flags
 
 from jaxcnn.errors import Error
+from jaxcnn.hints import did_you_mean
 
 _FLAG_LINE = re.compile(r"""(--?\w+)(?:(?:\s*=\s*|\s+)(["']?)(.*)\2)?""")
 
@@ -26,13 +27,15 @@ def parse(verb: ModuleType, arguments: Iterable[str]) -> tuple[flags.FlagValues,
     try:
         _, *positional = values(["jaxcnn", *_respelled(_with_flagfiles(arguments, ()))])
     except flags.Error as error:
-        raise UsageError(f"{str(error).rstrip('. ')}\n{usage}\n--help lists the flags.") from None
+        raise UsageError(f"{_problem(error, values)}\n{usage}\n--help lists the flags.") from None
     try:
         inspect.signature(verb.run).bind(values, *positional)
     except TypeError as error:
-        is_short = "missing" in str(error)
-        problem = "Something is missing" if is_short else f"Cannot use {positional[-1]!r} here"
-        raise UsageError(f"{problem}.\n{usage}") from None
+        if "missing" in str(error):
+            problem = f"{usage.split()[3 + len(positional)].rstrip('.')} is missing."
+        else:
+            problem = f"Cannot use {positional[-1]!r} here. Write --flag=value, and quote spaces."
+        raise UsageError(f"{problem}\n{usage}") from None
     return values, positional
 
 
@@ -45,6 +48,18 @@ def describe_flags(verb: ModuleType) -> str:
         indent = {"initial_indent": f"  {name:22}", "subsequent_indent": " " * 24}
         lines += textwrap.wrap(flag.help + default, 100, **indent)  # type: ignore[arg-type]
     return "\n".join(lines)
+
+
+def _problem(error: flags.Error, values: flags.FlagValues) -> str:
+    """absl would quote Python's own errors, and suggest --cutout for --output."""
+    if isinstance(error, flags.UnrecognizedFlagError):
+        return f"There is no flag --{error.flagname}.{did_you_mean(error.flagname, values, '--')}"
+    if not (match := re.match(r"flag --(\w+)=(.*?): ", str(error))):
+        return f"{error}."
+    name, value = match.groups()
+    if values[name].boolean:
+        return f"Write --{name} or --no{name}, not --{name}={value}."
+    return f"--{name} takes {values[name].parser.syntactic_help}, not {value!r}."
 
 
 def _defined(verb: ModuleType) -> flags.FlagValues:

@@ -13,8 +13,8 @@ import jaxcnn as jc
 from jaxcnn.cli import opening
 from jaxcnn.errors import DataError
 from jaxcnn.inference.evaluation import test_images
-from jaxcnn.insight.tracing import EXAMPLES, clear_example
-from jaxcnn.runs.files import naming
+from jaxcnn.insight.tracing import EXAMPLES, explain_example
+from jaxcnn.runs.files import write_output
 from jaxcnn.runs.saving import run_folder
 
 
@@ -32,17 +32,14 @@ def run(values: flags.FlagValues, folder: str, image: str | None = None) -> None
     if image is None:
         source = opening.trained_on(trained, "name a picture")
         split = test_images(trained, source)[:EXAMPLES].relabelled(trained.classes)
-        example, label = clear_example(split, jc.predict(trained, split.images))
-        explanation = jc.explain(trained, example, values.label or label)
+        explanation = explain_example(trained, split, jc.predict(trained, split), values.label)
     else:
         explanation = jc.explain(trained, image, values.label)
         if trained.is_blank(explanation.image[None])[0]:
             raise DataError(f"{image}: It is blank. To explain it even so, add --nohandwriting.")
     output = Path(values.output or run_folder(folder) / "explain").expanduser()
-    with naming(output):
-        output.mkdir(parents=True, exist_ok=True)
-        for number, (name, figure) in enumerate(of_explanation(explanation)):
-            (output / f"{number:03}-{name}.png").write_bytes(figure.png())
+    for number, (name, figure) in enumerate(of_explanation(explanation)):
+        write_output(output / f"{number:03}-{name}.png", figure.png())
     best = explanation.probabilities.argmax()
     print(f"The answer is {trained.classes[best]}, with {explanation.probabilities[best]:.1%}.")
     print(f"Wrote {number + 1} pictures to {output}; begin with 000-overview.png.")

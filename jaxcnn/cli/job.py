@@ -13,6 +13,7 @@ from absl import flags
 
 import jaxcnn as jc
 from jaxcnn.cli.arguments import UsageError
+from jaxcnn.data.labels import listing
 from jaxcnn.data.load import IMAGE_SIZE, NAMES
 from jaxcnn.data.traits import Traits
 from jaxcnn.jobs.sweep import with_validation
@@ -66,21 +67,21 @@ def read(values: flags.FlagValues, for_sweep: bool = False) -> Job:
     return Job(name, config, data)
 
 
-def announce(job: Job, is_chosen: bool, members: int = 1) -> None:
+def announce(values: flags.FlagValues, job: Job, members: int = 1) -> None:
     name, config, data = job
     count, shape = len(data.train), "×".join(map(str, data.shape))
+    classes = f"{len(data.classes)} classes: {listing(data.classes)}"
+    log.info(f"{data.source}: {count:,} training images of {shape} in {classes}.")
+    if values.model and not (values.recipe or config.init_from):
+        rate = f"{config.optimizer} at a rate of {config.learning_rate:g}"
+        log.info(f"Training with {rate}. Settings that you did not give are the recipe {name}'s.")
+    elif not (values.recipe or config.init_from):
+        log.info(f"Chose the recipe {name}. {find_recipe(name).description}")
     rows = jc.summarize(with_frozen(config.model, config.freeze), data.shape)
     parameters = sum(row.parameters for row in rows if not row.node.frozen)
-    log.info(f"{data.source}: {count:,} training images of {shape} in {len(data.classes)} classes.")
-    if is_chosen and not config.init_from:
-        log.info(f"Chose the recipe {name}. {find_recipe(name).description}")
-    seconds = members * estimate_seconds(config, data)
-    time = f"{seconds / 60:.0f} min" if seconds > 100 else f"{max(float(f'{seconds:.1g}'), 1):g} s"
-    bound = "about" if jax.default_backend() == "cpu" else "at most"
-    log.info(
-        f"Training {parameters:,} parameters for {config.epochs:g} epochs should take {bound} "
-        f"{time}, after compiling."
-    )
+    epochs = f"{config.epochs:g} epoch{'s' * (config.epochs != 1)}"
+    time = _roughly(members * estimate_seconds(config, data))
+    log.info(f"Training {parameters:,} parameters for {epochs} should take {time} once compiled.")
     is_photos = not config.init_from and not data.pen and data.shape[-1] == 3
     if is_photos and Path(data.source).suffix != ".npz" and count < 500 * len(data.classes):
         log.info("With so few photographs, --recipe=resnet18 usually does far better.")
@@ -115,3 +116,8 @@ def _data(values: flags.FlagValues) -> jc.Dataset:
     origin = values.init_from or recipe.init_from
     data = load_data_for(origin, source, values.image_size, values.handwriting)
     return data.for_validation(values.validation) if values.validation else data
+
+
+def _roughly(seconds: float) -> str:
+    time = f"{seconds / 60:.0f} min" if seconds > 100 else f"{max(float(f'{seconds:.1g}'), 1):g} s"
+    return f"about {time}" if jax.default_backend() == "cpu" else f"at most {time}"

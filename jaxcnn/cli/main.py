@@ -11,7 +11,8 @@ from jaxcnn.cli import draw, evaluate, explain, export, predict, recipes, summar
 from jaxcnn.cli.arguments import UsageError, describe_flags, parse
 from jaxcnn.cli.compilation_cache import use_compilation_cache
 from jaxcnn.cli.display import messages_on_stderr
-from jaxcnn.errors import Error, suggestion
+from jaxcnn.errors import Error
+from jaxcnn.hints import suggestion
 
 VERBS = {
     "train": train,
@@ -61,7 +62,9 @@ def _interrupt(number: int, frame: object) -> None:
 
 
 def _dispatch(name: str = "--help", *arguments: str) -> None:
-    if name in _HELP | {"help"}:
+    if name == "help":
+        _dispatch(*arguments[:1], "--help")
+    elif name in _HELP:
         print("Usage: jaxcnn VERB [ARGUMENTS] [--FLAGS]\n")
         for name, verb in VERBS.items():
             print(f"  {name:10}{str(verb.__doc__).splitlines()[0]}")

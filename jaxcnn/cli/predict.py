@@ -11,7 +11,6 @@ import itertools
 import json
 import re
 from collections.abc import Iterator
-from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -21,7 +20,7 @@ import jaxcnn as jc
 from jaxcnn.cli import opening
 from jaxcnn.cli.arguments import UsageError
 from jaxcnn.data.inputs import Inputs
-from jaxcnn.runs.files import write_new
+from jaxcnn.runs.files import unused, write_output
 from jaxcnn.tables import format_table
 
 Answer = dict[str, Any]
@@ -42,12 +41,14 @@ def run(values: flags.FlagValues, folder: str, first: str, *others: str) -> None
     more_runs = list(itertools.takewhile(opening.is_run, (first, *others)))
     if not (sources := (first, *others)[len(more_runs) :]):
         raise UsageError("Name the run first, and then some images.")
+    if values.output:
+        unused(values.output)  # now, so that no work is in vain
     runs = opening.open_runs([folder, *more_runs], values.handwriting)
     inputs = jc.read_images(runs[0], *sources, several=values.several)
     answers = list(_answers(values, runs[0], inputs, jc.predict(runs, inputs.images)))
     if values.output:
         text = _for_file(values, inputs, answers)
-        write_new(Path(values.output).expanduser(), text.encode(errors="surrogateescape"))
+        write_output(unused(values.output), text.encode(errors="surrogateescape"))
     elif values.json:
         print(_json_lines(answers), end="")
     elif values.several and not values.top:

@@ -13,7 +13,7 @@ from jaxcnn.cli import job
 from jaxcnn.cli.arguments import UsageError
 from jaxcnn.errors import DivergenceError, RunError
 from jaxcnn.jobs.sweep import Member, Trial
-from jaxcnn.runs.files import naming, write_atomically
+from jaxcnn.runs.files import naming, write_output
 from jaxcnn.tables import format_table
 
 log = logging.getLogger(__name__)
@@ -35,7 +35,7 @@ def run(values: flags.FlagValues) -> None:
             if folder.exists() and any(folder.iterdir()):
                 raise RunError("It is not empty. Choose another folder.")
         count = seeds * max(len(rates), 1) * max(len(decays), 1)
-        job.announce(work, is_chosen=not (values.recipe or values.model), members=count)
+        job.announce(values, work, members=count)
 
         def keep(member: Member) -> None:
             name = f"{_prefix(member.config)}{member.config.seed}"
@@ -50,8 +50,7 @@ def run(values: flags.FlagValues) -> None:
         raise DivergenceError("Every member diverged. Try learning rates ten times smaller.")
     heading = "learning rate", "weight decay", "seeds", "validation mean", "spread"
     print(format_table([heading, *map(_row, trials)], ">>>>>"))
-    with naming(folder):
-        write_atomically(folder / "sweep.png", jc.plot_sweep(trials).png())
+    write_output(folder / "sweep.png", jc.plot_sweep(trials).png())
     pattern = shlex.quote(str(folder / _prefix(best))) + "*"
     print(f"Saved in {folder}, with sweep.png. The best as an ensemble: jaxcnn evaluate {pattern}")
 

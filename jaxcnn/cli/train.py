@@ -80,7 +80,7 @@ def _train(values: flags.FlagValues, work: job.Job, folder: Path) -> jc.Run:
         if keeper.is_finished:
             log.info("This run is finished already.")
         elif not jax.process_index():
-            job.announce(work, is_chosen=not (values.recipe or values.model))
+            job.announce(values, work)
             watchers.append(stack.enter_context(showing_progress()))
         # This thread only waits, so that it hears Ctrl-C even while XLA compiles.
         pool = ThreadPoolExecutor(1)

@@ -13,7 +13,7 @@ from jaxcnn.data.handwriting.pen import Pen
 from jaxcnn.data.images import as_images
 from jaxcnn.data.labels import listing, number_classes, require_known
 from jaxcnn.data.storage import chunks, joined
-from jaxcnn.errors import DataError
+from jaxcnn.errors import DataError, require_type
 
 log = logging.getLogger(__name__)
 
@@ -188,9 +188,16 @@ class Dataset:
         return {"data": self.source or None, "validation": self.validation or None, **self.options}
 
     def _holding_out(self, share: float) -> tuple[Split, Split]:
-        if 0 < share < 1 and len((parts := self.train.divided(share))[1]):
-            return parts
-        raise DataError(f"Cannot validate on {share:g} of {len(self.train)} images.")
+        if not 0 < share < 1:
+            raise DataError(f"Cannot validate on {share:g}: give a share, such as 0.2 for a fifth.")
+        rest, held_out = self.train.divided(share)
+        if not len(held_out):
+            raise DataError("Cannot validate: no class has two different training images.")
+        return rest, held_out
+
+
+def require_dataset(data: object) -> None:
+    require_type(data, Dataset, "jc.load_data(path) or jc.Dataset.from_arrays(images, labels)")
 
 
 def labelled(images: ArrayLike, labels: Any) -> Split:

@@ -19,6 +19,7 @@ import numpy as np
 from jaxcnn.data import archives
 from jaxcnn.data.storage import cached
 from jaxcnn.errors import DataError
+from jaxcnn.hints import did_you_mean_path
 
 log = logging.getLogger(__name__)
 
@@ -98,6 +99,9 @@ def reading(source: Path | File) -> Iterator[None]:
     except _DAMAGE as error:
         reason = str(error).splitlines()[0].rstrip(":")
         raise DataError(f"{source}: It is damaged ({reason}); fetch it again.") from None
+    except FileNotFoundError as error:
+        path = Path(error.filename or str(source))
+        raise DataError(f"{path}: {error.strerror}.{did_you_mean_path(path)}") from None
     except OSError as error:
         raise DataError(f"{error.filename or source}: {error.strerror or error}.") from None
 

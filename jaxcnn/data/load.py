@@ -16,6 +16,7 @@ from jaxcnn.data.labels import listing, number_classes, require_known
 from jaxcnn.data.readers import idx, read_parts
 from jaxcnn.data.readers.part import Part
 from jaxcnn.errors import DataError
+from jaxcnn.hints import did_you_mean_path
 
 log = logging.getLogger(__name__)
 
@@ -100,8 +101,9 @@ def locate(source: Source) -> Path:
         return Path(__file__).parent / "builtin" / f"{source}.npz"
     if isinstance(source, str) and source in DOWNLOADS:
         return fetch(source)
-    if not str(source) or not os.path.lexists(path := Path(source).expanduser()):
-        raise DataError(f"{source}: There is no such data. {_KINDS}")
+    if not os.path.lexists(path := Path(source).expanduser()) or not str(source):
+        remedy = did_you_mean_path(path, NAMES) or f" {_KINDS}"
+        raise DataError(f"{source}: There is no such data.{remedy}")
     return path
 
 

@@ -21,7 +21,7 @@ def each_picture(
     files: Sequence[File], work: Callable[[bytes], Any], join: Callable[[list], Any] = list
 ) -> Generator[Any, None, None]:
     """`work` on each file's content, with the results joined in groups. Names every bad file."""
-    progress, complaints = Quarters("Reading pictures", "files", len(files), patience=1), []
+    progress, complaints = Quarters("Reading pictures", "files", len(files), patience=2), []
     for count, results, failures in _in_groups(files, partial(_attempt, work, join)):
         progress.update(count)
         complaints += failures

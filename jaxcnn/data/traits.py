@@ -2,7 +2,7 @@
 
 from dataclasses import dataclass
 
-from jaxcnn.data.dataset import Dataset
+from jaxcnn.data.dataset import Dataset, require_dataset
 
 
 @dataclass(frozen=True)
@@ -16,4 +16,5 @@ class Traits:
 
     @staticmethod
     def of(data: Dataset) -> "Traits":
+        require_dataset(data)
         return Traits(len(data.train), data.shape, len(data.classes), data.pen is not None)

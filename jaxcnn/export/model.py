@@ -3,7 +3,6 @@
 import json
 import os
 from functools import partial
-from pathlib import Path
 
 import jax
 import numpy as np
@@ -19,7 +18,7 @@ from jaxcnn.inference.forward import probabilities, view_of
 from jaxcnn.inference.prediction import predict
 from jaxcnn.inference.run import PLAIN, Run
 from jaxcnn.model.prepared import prepare
-from jaxcnn.runs.files import write_new
+from jaxcnn.runs.files import unused, write_output
 from jaxcnn.runs.saving import describe_input
 
 OPSET, _IR_VERSION = 18, 8
@@ -28,11 +27,12 @@ _RESIZE = "Stretch the whole upright picture to the input's shape with Pillow's 
 
 
 def write_checked(run: Run, path: str | os.PathLike[str]) -> float:
+    path = unused(path)
     content = _model(run).SerializeToString()
     difference = _difference(run, content)
     if not difference <= TOLERANCE:
         raise ModelError(f"The exported model differs by {difference:.2g}, so it was not written.")
-    write_new(Path(path).expanduser(), content)
+    write_output(path, content)
     return difference
 
 

@@ -9,6 +9,9 @@ import jax
 import numpy as np
 from jaxlib import xla_client
 
+# Compiler options for a program that runs once or twice, on a few images.
+QUICK_TO_COMPILE = {"xla_backend_optimization_level": 0}
+
 
 def all_devices() -> tuple[Any, ...]:
     """Those of every host, host by host; or the one that `jax.default_device` names."""

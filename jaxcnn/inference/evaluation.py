@@ -73,7 +73,7 @@ def test_images(run: Run, source: Source) -> Split:
     is_same = any(held_out.fingerprint() in line for line in run.flags)
     if not is_same and run.flag("data") != str(Path(source).expanduser().resolve()):
         return split
-    log.warning("The run was trained on this data, so only the part that was set aside is scored.")
+    log.warning("The run was trained on this data, so only the part that was set aside is used.")
     if not (is_same or run.flag("validation")):
         log.warning("If files were added or removed since, some of that may have been trained on.")
     return held_out

@@ -6,6 +6,7 @@ from typing import Any
 
 import numpy as np
 
+from jaxcnn.data.dataset import Split
 from jaxcnn.data.images import as_images
 from jaxcnn.data.inputs import read_images
 from jaxcnn.data.labels import listing
@@ -18,7 +19,8 @@ def predict(run: Run | Sequence[Run], images: Any) -> np.ndarray:
     """The probability of each of `run.classes`, one row for each image.
 
     `images` is N×H×W or NHWC, in 0..255 or as floats in 0..1; a single image is a batch of one.
-    It may also be a path or a list of paths, as for `read_images`. Several runs are averaged.
+    It may also be a split, or a path or a list of paths as for `read_images`.
+    Several runs are averaged.
     """
     first = leader(run)
     if not isinstance(images, np.ndarray):
@@ -45,6 +47,8 @@ def leader(runs: Run | Sequence[Run]) -> Run:
 
 
 def _as_array(run: Run, images: Any) -> np.ndarray:
+    if isinstance(images, Split):
+        return images.images
     items = images if isinstance(images, list | tuple) else [images]
     if items and all(isinstance(item, str | os.PathLike) for item in items):
         return read_images(run, *items).images

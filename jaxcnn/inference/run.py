@@ -1,9 +1,11 @@
 """What training gives."""
 
 from dataclasses import dataclass, field
+from typing import Any
 
 import numpy as np
 
+from jaxcnn.data.dataset import Dataset
 from jaxcnn.data.handwriting.pen import Pen
 from jaxcnn.inference.flag_lines import flag_values
 from jaxcnn.layers import Layer
@@ -41,6 +43,12 @@ class Run:
     flags: tuple[str, ...] = field(default=(), repr=False)  # the lines of config.flags
     pen: Pen | None = None  # if pictures are redrawn as handwriting of this form
     white: int | None = None  # 1 or 255, if it was trained on floats
+
+    @staticmethod
+    def for_data(model: Layer, params: Tree, state: Tree, data: Dataset, **more: Any) -> "Run":
+        """A run that takes images as `data` has them, and knows its classes."""
+        inputs: dict[str, Any] = {"pen": data.pen, "white": data.train.white}
+        return Run(model, params, state, data.classes, data.shape, **inputs, **more)
 
     def is_blank(self, images: np.ndarray) -> np.ndarray:
         """Which of the prepared images are pages with no handwriting on them."""

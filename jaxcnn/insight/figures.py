@@ -7,9 +7,10 @@ from collections.abc import Iterator, Sequence
 from typing import Any
 
 import numpy as np
-from matplotlib import colors, figure
-from matplotlib.cm import ScalarMappable
+from matplotlib import figure
+from matplotlib.image import BboxImage
 from matplotlib.ticker import PercentFormatter
+from matplotlib.transforms import Bbox, TransformedBbox
 
 from jaxcnn.insight import panels
 from jaxcnn.insight.panels import Panel
@@ -28,7 +29,7 @@ class Figure(figure.Figure):
     def png(self) -> bytes:
         with warnings.catch_warnings():  # The font lacks some scripts' letters.
             warnings.filterwarnings("ignore", "Glyph .* missing")
-            self.savefig(file := io.BytesIO(), format="png", pil_kwargs={"compress_level": 3})
+            self.savefig(file := io.BytesIO(), format="png", pil_kwargs={"compress_level": 1})
         return file.getvalue()
 
 
@@ -93,15 +94,22 @@ def _of_panel(panel: Panel) -> Figure:
     tall = max(1, 0.82 * wide * min(height / width, 1.3)) + 1.1
     # Fixed margins take a third of the time of a computed layout.
     result = Figure(figsize=(wide, tall))
-    axes = result.add_axes((0.03, 0.65 / tall, 0.82 if panel.colours else 0.94, 1 - 1.1 / tall))
+    bottom, extent = 0.65 / tall, 1 - 1.1 / tall
+    axes = result.add_axes((0.03, bottom, 0.82 if panel.colours else 0.94, extent))
     _draw_panel(axes, panel, round(11 * wide))
     if panel.colours:
-        scale = colors.LinearSegmentedColormap.from_list("", panel.colours)
-        bar = result.add_axes((0.86, 0.65 / tall, 0.12 / wide, 1 - 1.1 / tall))
-        mappable = ScalarMappable(colors.Normalize(panel.low, panel.reach), scale)
-        result.colorbar(mappable, bar, ticks=[panel.low, 0, panel.reach], format="%.2g")
-        bar.tick_params(labelsize=8)
+        _draw_scale(result, panel, Bbox.from_bounds(0.86, bottom, 0.12 / wide, extent))
     return result
+
+
+def _draw_scale(result: Figure, panel: Panel, box: Bbox) -> None:
+    """A `colorbar`, with its axes and ticks, would take as long as the rest of the figure."""
+    bar = BboxImage(TransformedBbox(box, result.transFigure))
+    bar.set_data(panels.coloured(np.linspace(1, 0, 255)[:, None], panel.colours))
+    result.add_artist(bar)
+    for value in {panel.low, 0, panel.reach}:
+        place = np.interp(value, (panel.low, panel.reach), box.intervaly)
+        result.text(box.x1 + box.width / 2, float(place), f"{value:.2g}", va="center", fontsize=8)
 
 
 def _draw_panel(axes: Any, panel: Panel, letters: int) -> None:

@@ -72,7 +72,7 @@ def heatmap_panel(explanation: Explanation) -> Panel:
     heat = Image.fromarray(explanation.heatmap.astype(np.float32))
     heat = heat.resize(size, Image.Resampling.BICUBIC)
     grey = resize(viewable(explanation.image), (size[1], size[0], 1))
-    pixels = (0.4 * grey + 0.6 * _coloured(np.asarray(heat), POSITIVE)).astype(np.uint8)
+    pixels = (0.4 * grey + 0.6 * coloured(np.asarray(heat), POSITIVE)).astype(np.uint8)
     layer = explanation.heatmap_layer
     title, source = ("Grad-CAM", f"from {layer}") if layer else ("Saliency", "as gradient × input")
     caption = f"Where the evidence for {explanation.label} lies, {source}."
@@ -161,10 +161,10 @@ def _panel(
     reach = float(np.abs(tiles).max()) or 1
     colours = SIGNED if signed or tiles.min() < 0 else POSITIVE
     levels = (tiles / reach + 1) / 2 if colours == SIGNED else tiles / reach
-    return Panel(name, title, caption, mosaic(_coloured(levels, colours), columns), colours, reach)
+    return Panel(name, title, caption, mosaic(coloured(levels, colours), columns), colours, reach)
 
 
-def _coloured(levels: np.ndarray, colours: tuple[str, ...]) -> np.ndarray:
+def coloured(levels: np.ndarray, colours: tuple[str, ...]) -> np.ndarray:
     """Levels from 0 to 1 as RGB."""
     stops = np.array([list(bytes.fromhex(colour[1:])) for colour in colours])
     table = [np.interp(range(255), np.linspace(0, 254, len(stops)), own) for own in stops.T]

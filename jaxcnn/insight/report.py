@@ -9,17 +9,18 @@ from typing import Any
 import jax
 import numpy as np
 
-from jaxcnn.data.dataset import Dataset, Split
+from jaxcnn.data.dataset import Dataset, Split, require_dataset
 from jaxcnn.data.storage import gather
+from jaxcnn.hardware.devices import QUICK_TO_COMPILE
 from jaxcnn.inference.evaluation import Evaluation
 from jaxcnn.inference.prediction import predict
 from jaxcnn.inference.run import Run
 from jaxcnn.insight import panels
 from jaxcnn.insight.charts import learning_curves
 from jaxcnn.insight.templating import render
-from jaxcnn.insight.tracing import clear_example, explain
+from jaxcnn.insight.tracing import explain_example
 from jaxcnn.model.shapes import summarize
-from jaxcnn.runs.files import naming, write_atomically
+from jaxcnn.runs.files import write_output
 from jaxcnn.training.augment import Augment
 
 _LARGEST_TABLE = 20  # classes; beyond that the confusion matrix is a picture
@@ -30,12 +31,13 @@ def write_report(
     run: Run, data: Dataset, path: str | os.PathLike[str], probabilities: np.ndarray | None = None
 ) -> None:
     """Write the page. `probabilities` are those for `data.test`, if they are known already."""
+    require_dataset(data)
     split = (data.test if len(data.test) else data.train).relabelled(run.classes)
     if probabilities is None or not len(data.test):
         probabilities = predict(run, split.images)
     answers = probabilities.argmax(axis=1)
     score = Evaluation.of(answers, split)
-    explanation = explain(run, *clear_example(split, probabilities))
+    explanation = explain_example(run, split, probabilities)
     path = Path(path).expanduser()
     page = render(
         "report.html",
@@ -60,8 +62,7 @@ def write_report(
             *_ends(list(panels.backward_panels(explanation))),
         ],
     )
-    with naming(path):
-        write_atomically(path, page.encode(errors="replace"))
+    write_output(path, page.encode(errors="replace"))
 
 
 def _ends(items: list) -> list:
@@ -98,7 +99,8 @@ def _batch(run: Run, train: Split) -> dict[str, Any]:
     augment = Augment(flip=flip, **{name: float(text) for name, text in settings.items()})  # type: ignore[arg-type]
     images = gather(train.images, np.random.default_rng(0).permutation(len(train))[:48])
     if augment != Augment():
-        changed = jax.jit(lambda x: augment(x / 255, jax.random.key(0)))(images)
+        change = jax.jit(augment, compiler_options=QUICK_TO_COMPILE)
+        changed = change(images / np.float32(255), jax.random.key(0))
         images = np.rint(255 * np.asarray(changed).clip(0, 1)).astype(np.uint8)
     changes = ", ".join(f"{name} {value:g}" for name, value in vars(augment).items() if value)
     sheet = panels.mosaic(np.stack([_small(image) for image in images]), columns=12)

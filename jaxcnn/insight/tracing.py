@@ -1,7 +1,6 @@
 """One image's way through a network, and the gradient's way back, as arrays."""
 
 import os
-from collections.abc import Callable
 from dataclasses import dataclass, field
 from functools import partial
 from pathlib import Path
@@ -17,6 +16,7 @@ from jaxcnn.data.images import as_images
 from jaxcnn.data.inputs import read_images
 from jaxcnn.data.labels import listing
 from jaxcnn.errors import DataError
+from jaxcnn.hardware.devices import QUICK_TO_COMPILE
 from jaxcnn.inference.prediction import predict
 from jaxcnn.inference.run import Run
 from jaxcnn.insight.gradcam import heatmap
@@ -51,6 +51,12 @@ class Explanation:
 
         return dict(of_explanation(self))
 
+    def _repr_png_(self) -> bytes:
+        """A notebook shows the overview."""
+        from jaxcnn.insight.figures import of_explanation
+
+        return next(of_explanation(self))[1].png()
+
 
 def explain(run: Run, image: Any, label: str | int | None = None) -> Explanation:
     """Follow an array or a picture file through the run.
@@ -60,6 +66,28 @@ def explain(run: Run, image: Any, label: str | int | None = None) -> Explanation
     given, image = _given_and_prepared(run, image)
     probabilities = predict(run, image[None])[0]
     label = run.classes[probabilities.argmax()] if label is None else str(label)
+    return _followed(run, given, image, probabilities, label)
+
+
+def explain_example(
+    run: Run, split: Split, probabilities: np.ndarray, label: str | None = None
+) -> Explanation:
+    """Of the first few images, one that the run gets right but can still learn from."""
+    labels = split.labels[:EXAMPLES]
+    index = np.abs(probabilities[range(len(labels)), labels] - 0.92).argmin()
+    image, label = split.images[index], label or split.classes[labels[index]]
+    return _followed(run, image, image, probabilities[index], label)
+
+
+def activations(run: Run, image: np.ndarray) -> Maps:
+    """Each layer's output for one prepared image, without the way back."""
+    outputs = jax.device_get(_there(run.model, run.params, run.state, image))
+    return {name: maps[0] for name, maps in outputs.items()}
+
+
+def _followed(
+    run: Run, given: np.ndarray, image: np.ndarray, probabilities: np.ndarray, label: str
+) -> Explanation:
     if label not in run.classes:
         raise DataError(f"There is no class {label!r}; there are {listing(run.classes)}.")
     weights, number = (run.params, run.state), np.int32(run.classes.index(label))
@@ -72,19 +100,6 @@ def explain(run: Run, image: Any, label: str | int | None = None) -> Explanation
     return Explanation(
         run, given, image, probabilities, label, activations, deltas, gradients, heat, layer
     )
-
-
-def clear_example(split: Split, probabilities: np.ndarray) -> tuple[np.ndarray, str]:
-    """Of the first few images, one that the run gets right but can learn from, and its class."""
-    labels = split.labels[:EXAMPLES]
-    index = np.abs(probabilities[range(len(labels)), labels] - 0.92).argmin()
-    return split.images[index], split.classes[labels[index]]
-
-
-def activations(run: Run, image: np.ndarray) -> Maps:
-    """Each layer's output for one prepared image, without the way back."""
-    outputs = jax.device_get(_there(run.model, run.params, run.state, image))
-    return {name: maps[0] for name, maps in outputs.items()}
 
 
 def _forward(model: Layer, state: Tree, image: Array, params: Tree, nudges: Maps) -> Maps:
@@ -105,22 +120,23 @@ def _there(model: Layer, params: Tree, state: Tree, image: Array) -> Maps:
     return _forward(model, state, image, params, {})
 
 
-@partial(jax.jit, static_argnames=("model", "loss"))
+@partial(jax.jit, static_argnames=("model", "loss"), compiler_options=QUICK_TO_COMPILE)
 def _there_and_back(
     model: Layer, loss: str, params: Tree, state: Tree, image: Array, label: Array
 ) -> tuple:
-    forward, last = partial(_forward, model, state, image), to_graph(model)[-1].name
-    outputs = forward(params, {})
+    """The loss's gradient; and each layer's output, its delta, and the label's score's slope."""
 
-    def gradient_of(objective: Callable[[Array], Array]) -> tuple[Tree, Maps]:
-        def value(params: Tree, nudges: Maps) -> Array:
-            return objective(lax.collapse(forward(params, nudges)[last], 1)).sum()
+    def scores_of(params: Tree, nudges: Maps) -> tuple[Array, Maps]:
+        outputs = _forward(model, state, image, params, nudges)
+        return lax.collapse(outputs[to_graph(model)[-1].name], 1), outputs
 
-        return jax.grad(value, (0, 1))(params, jax.tree.map(jnp.zeros_like, outputs))
-
-    target = losses.targets(label[None], outputs[last].size)
-    gradients, deltas = gradient_of(lambda y: losses.LOSSES[loss](y, target))
-    return gradients, (outputs, deltas, gradient_of(lambda y: y * target)[1])
+    shapes = {row.node.name: row.output_shape for row in summarize(model, image.shape)}
+    shapes["input"] = image.shape
+    nudges = {name: jnp.zeros((1, *shape), jnp.float32) for name, shape in shapes.items()}
+    scores, backward, outputs = jax.vjp(scores_of, params, nudges, has_aux=True)
+    target = losses.targets(label[None], scores.size).astype(scores.dtype)
+    gradients, deltas = backward(jax.grad(lambda y: losses.LOSSES[loss](y, target).sum())(scores))
+    return gradients, (outputs, deltas, backward(target)[1])
 
 
 def _given_and_prepared(run: Run, image: Any) -> tuple[np.ndarray, np.ndarray]:

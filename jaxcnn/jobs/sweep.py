@@ -11,7 +11,7 @@ from jaxcnn.errors import DivergenceError, Error
 from jaxcnn.hardware.placement import most_members
 from jaxcnn.inference.evaluation import evaluate
 from jaxcnn.inference.run import Run
-from jaxcnn.jobs.train import flags_of, make_trainer, train
+from jaxcnn.jobs.train import check_job, flags_of, make_trainer, train
 from jaxcnn.training.config import Config
 from jaxcnn.training.together import train_together
 
@@ -56,6 +56,7 @@ def sweep(
     A number of `seeds` counts up from the config's. `vmap` trains members side by side, which is
     the default on an accelerator. `callback` gets each member as soon as it is trained.
     """
+    check_job(config, data)
     data = with_validation(data)
     assert data.val is not None
     seeds = range(config.seed, config.seed + seeds) if isinstance(seeds, int) else list(seeds)

@@ -3,8 +3,8 @@
 import os
 from pathlib import Path
 
-from jaxcnn.data.dataset import Dataset
-from jaxcnn.errors import Error
+from jaxcnn.data.dataset import Dataset, require_dataset
+from jaxcnn.errors import Error, require_type
 from jaxcnn.hardware.costs import forward_seconds
 from jaxcnn.hardware.devices import hosts_agree
 from jaxcnn.inference.flag_lines import flag_lines
@@ -35,6 +35,7 @@ def train(
 
     With `out`, the run is saved there, and so are checkpoints from which `resume` goes on.
     """
+    check_job(config, data)
     if out is None:
         if resume:
             raise Error("Give the folder to resume from as out.")
@@ -43,6 +44,11 @@ def train(
     folder = Path(out).expanduser()
     with Keeper(folder, flags_of(config, data), resume, checkpoint_seconds) as keeper:
         return train_kept(keeper, config, data, callback)
+
+
+def check_job(config: object, data: object) -> None:
+    require_type(config, Config, 'jc.Config(model, epochs=3) or jc.recipe("fast", data)')
+    require_dataset(data)
 
 
 def train_kept(keeper: Keeper, config: Config, data: Dataset, callback: Callback | None) -> Run:

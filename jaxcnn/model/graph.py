@@ -95,6 +95,9 @@ def blaming(node: Node, shape: Shape) -> Iterator[None]:
         raise ModelError(
             f"{node.name} = {node.layer!r} cannot take an input of shape {shape}: {error}."
         ) from None
+    except Exception as error:  # A fault in a user's layer keeps its traceback.
+        error.add_note(f"In {node.name} = {node.layer!r}, on inputs of shape {shape}.")
+        raise
 
 
 def _require_dataclass(layer: Layer) -> None:

@@ -2,12 +2,15 @@
 
 import ast
 import inspect
+import re
 from collections.abc import Iterable
 from typing import Any
 
-from jaxcnn.errors import ModelError, suggestion
+from jaxcnn.errors import ModelError
+from jaxcnn.hints import suggestion
 from jaxcnn.layers import BUILT_IN, Layer, Sequential
 
+_NAME = re.compile(r"(?:jc\.|jaxcnn\.)?(\w+)")  # as pasted from Python, too
 _EXAMPLE = 'Write layers as in "Conv(20, 9), Relu(), MeanPool(2), Dense(10)".'
 
 
@@ -25,7 +28,7 @@ def parse_model(text: str, layers: Iterable[type[Layer]] = ()) -> Layer:
         model = _read(ast.parse(f"({text}\n)", mode="eval").body, known)
     except (SyntaxError, RecursionError, MemoryError) as error:
         reason = error.msg if isinstance(error, SyntaxError) else "it is nested too deeply"
-        raise ModelError(f"Cannot read the model {text[:200]!r}: {reason}. {_EXAMPLE}") from None
+        raise ModelError(f"Cannot read the model {text[:200]!r} ({reason}). {_EXAMPLE}") from None
     parts = model if isinstance(model, tuple) else (model,)
     if not parts or not all(isinstance(part, Layer) for part in parts):
         raise ModelError(f"{text[:200]!r} is not a model. {_EXAMPLE}")
@@ -35,8 +38,8 @@ def parse_model(text: str, layers: Iterable[type[Layer]] = ()) -> Layer:
 def _read(node: ast.expr, known: dict[str, type[Layer]]) -> Any:
     if isinstance(node, ast.Tuple | ast.List):
         return tuple(_read(element, known) for element in node.elts)
-    if isinstance(node, ast.Call) and isinstance(node.func, ast.Name):
-        layer = _look_up(node.func.id, known)
+    if isinstance(node, ast.Call) and (name := _NAME.fullmatch(ast.unparse(node.func))):
+        layer = _look_up(name[1], known)
         arguments = [_read(argument, known) for argument in node.args]
         keywords = {str(keyword.arg): _read(keyword.value, known) for keyword in node.keywords}
         try:
@@ -51,14 +54,12 @@ def _read(node: ast.expr, known: dict[str, type[Layer]]) -> Any:
         return ast.literal_eval(node)
     except (ValueError, TypeError):
         source = ast.unparse(node)
-        hint = f"Write {source}()." if source in known else "Put words in quotes, as in 'same'."
+        hint = "Put words in quotes, as in 'same', and brackets after a layer, as in Relu()."
         raise ModelError(f"{source} is neither a layer nor a plain value. {hint}") from None
 
 
 def _look_up(name: str, known: dict[str, type[Layer]]) -> type[Layer]:
     if name in known:
         return known[name]
-    raise ModelError(
-        f"Unknown layer {name}. {suggestion(name, known)} A layer of your own is admitted in "
-        f"Python, by passing layers=[{name}] to load or parse_model."
-    )
+    own = f"If it is your own, pass layers=[{name}] to load or parse_model in Python."
+    raise ModelError(f"Unknown layer {name}. {suggestion(name, known)} {own}")

@@ -97,7 +97,10 @@ def _summarize(graph: tuple[Node, ...], shape: Shape) -> Summary:
     def trace(layer: Layer, key: jax.Array, x: jax.Array, outputs: list[jax.Array]) -> tuple:
         if isinstance(layer, Container):
             return layer.join(outputs), {}, {}
-        params, state = layer.init(jax.random.wrap_key_data(key), x.shape[1:])
+        arrays = layer.init(jax.random.wrap_key_data(key), x.shape[1:])
+        if not isinstance(arrays, tuple | list):
+            raise ModelError("its init must return the pair of dicts (params, state)")
+        params, state = arrays
         result = layer.apply(params, state, x, train=False, key=None)
         if not isinstance(result, tuple):
             raise ModelError("its apply must return the pair (outputs, state)")

@@ -44,8 +44,12 @@ def place_window(shape: tuple[int, ...], size: Size, stride: Size, padding: Padd
     >>> rows.count, columns.count, rows.before, rows.after
     (14, 10, 1, 2)
     """
-    if len(shape) != 4:
+    if len(shape) == 2:
         raise ModelError("it needs (height, width, channels); put it before any Dense layer")
+    if len(shape) != 4:
+        raise ModelError(
+            "it needs (height, width, channels), such as (28, 28, 1), for each image of a batch"
+        )
     paddings = padding if isinstance(padding, tuple) else (padding, padding)
     rows, columns = map(_slide, shape[1:3], pair(size), pair(stride), paddings)
     if rows.count < 1 or columns.count < 1:

@@ -31,10 +31,17 @@ def write_atomically(path: Path, content: bytes) -> None:
         partial.unlink(missing_ok=True)
 
 
-def write_new(path: Path, content: bytes) -> None:
+def unused(name: str | os.PathLike[str]) -> Path:
+    """The path, unless something is there already."""
+    if os.path.lexists(path := Path(name).expanduser()):
+        raise RunError(f"{path}: It exists already. Choose another name, or delete it.")
+    return path
+
+
+def write_output(path: Path, content: bytes) -> None:
+    """A file that the user has named, and any folders on the way to it."""
     with naming(path):
-        if os.path.lexists(path):
-            raise RunError("It exists already. Choose another name, or delete it.")
+        path.parent.mkdir(parents=True, exist_ok=True)
         write_atomically(path, content)
 
 

@@ -36,6 +36,7 @@ class Keeper:
         self.interval, self._due = interval, time.monotonic() + self._pause(interval, 0)
         self._writes, self._writing = jax.process_index() == 0, threading.Lock()
         self._unsaved: Progress | None = None
+        self._has_trained = False
         self._arrays: dict | None = None
 
     def __enter__(self) -> Self:
@@ -58,9 +59,9 @@ class Keeper:
 
     def __exit__(self, kind: object, error: BaseException | None, trace: object) -> None:
         # A mistake in the settings would only come again, so there is nothing to resume.
-        is_hopeless = isinstance(error, DataError | DivergenceError | ModelError)
+        hopeless = (DataError | DivergenceError | ModelError) if self._has_trained else Error
         try:
-            if is_hopeless and self._is_new and self._writes:
+            if isinstance(error, hopeless) and self._is_new and self._writes:
                 for name in *saving.FILES, CHECKPOINT:
                     (self.folder / name).unlink(missing_ok=True)
             elif error is not None and not isinstance(error, Error):
@@ -85,7 +86,7 @@ class Keeper:
 
     def watch(self, progress: Progress) -> None:
         """A callback that writes a checkpoint when one is due."""
-        self._unsaved = progress
+        self._unsaved, self._has_trained = progress, True
         if (started := time.monotonic()) >= self._due and progress.step < progress.steps:
             self._write_checkpoint()
             self._due = time.monotonic() + self._pause(self.interval, time.monotonic() - started)

@@ -10,7 +10,9 @@ from pathlib import Path
 import jax
 
 from jaxcnn.data.handwriting.pen import Pen
+from jaxcnn.data.labels import listing
 from jaxcnn.errors import ModelError, RunError
+from jaxcnn.hints import did_you_mean
 from jaxcnn.inference.run import Metrics, Run
 from jaxcnn.layers import Layer
 from jaxcnn.model.core import check_fit
@@ -45,7 +47,7 @@ def load(folder: str | os.PathLike[str], layers: Iterable[type[Layer]] = ()) -> 
         if not (folder / WEIGHTS).is_file():
             if (folder / FLAGS).is_file():
                 raise RunError(f"Its training is not finished. {how_to_resume(folder)}")
-            raise RunError(f"There is no {WEIGHTS} here. Give a folder that training has saved.")
+            raise RunError(f"There is no {WEIGHTS} here. {_other_runs(folder)}")
         run = _read_weights(folder / WEIGHTS, layers)
         try:
             history = tuple(Metrics(**json.loads(line)) for line in read_lines(folder / METRICS))
@@ -106,6 +108,14 @@ def check_savable(model: Layer) -> None:
 
 def layer_types(model: Layer) -> list[type[Layer]]:
     return [type(node.layer) for node in all_nodes(to_graph(model))]
+
+
+def _other_runs(folder: Path) -> str:
+    for place in folder, folder.parent, folder.parent / "runs":
+        if names := sorted(path.parent.name for path in place.glob(f"*/{WEIGHTS}")):
+            guess = did_you_mean(folder.name, names, f"{place}{os.sep}").lstrip()
+            return guess or f"The runs in {place} are {listing(names)}."
+    return "Give a folder that training has saved."
 
 
 def _read_weights(path: Path, layers: Iterable[type[Layer]]) -> Run:

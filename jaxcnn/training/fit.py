@@ -10,7 +10,7 @@ import jax
 import numpy as np
 import optax
 
-from jaxcnn.data.dataset import Dataset
+from jaxcnn.data.dataset import Dataset, require_dataset
 from jaxcnn.errors import Error
 from jaxcnn.inference.flag_lines import flag_lines
 from jaxcnn.inference.run import Metrics, Run
@@ -75,6 +75,7 @@ def fit(
     >>> jc.evaluate(run, data.test).accuracy
     1.0
     """
+    require_dataset(data)
     chosen = Settings().override(**settings)
     if not isinstance(optimizer, optax.GradientTransformation):
         raise Error(f"fit takes an optimiser such as optax.adam(1e-3), not {optimizer!r}.")

@@ -62,10 +62,8 @@ class Trainer:
         self.settings, self.knobs, self.seed = settings, knobs or {}, np.uint32(settings.seed)
         self.data = data = data.with_val() if settings.validates else data
         views = augment.views() if settings.tta else PLAIN
-        self.first = Run(
-            model, *first_weights(model, data.train, self.seed, weights), data.classes, data.shape,
-            settings.loss, views, flags=flags, pen=data.pen, white=data.train.white,
-        )  # fmt: skip
+        drawn = first_weights(model, data.train, self.seed, weights)
+        self.first = Run.for_data(model, *drawn, data, loss=settings.loss, views=views, flags=flags)
         # Slicing checks the labels again, which may have been changed in place.
         labels, started = data.train[:].labels, time.perf_counter()
         inputs = data.train.images

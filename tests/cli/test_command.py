@@ -13,6 +13,7 @@ from PIL import Image
 import jaxcnn as jc
 from jaxcnn.cli import main as entry
 from jaxcnn.recipes import RECIPES
+from tests.helpers import write_pictures
 
 GLYPHS = ("--recipe=digits5x5", "--epochs=2", "--noreport")
 
@@ -75,8 +76,14 @@ def test_a_flagfile_as_people_write_it(command):
     ("arguments", "message"),
     [
         (["trian"], "no verb 'trian'"),
-        (["train", "--epoch=3"], "Did you mean: epochs"),
-        (["train", "--epochs=many"], "epochs"),
+        (["train", "--epoch=3"], "Did you mean --epochs?"),
+        (["train", "--lr=3"], "Did you mean --learning_rate?"),
+        (["train", "--output=a"], "Did you mean --out?"),
+        (["train", "--epochs=many"], "--epochs takes a number, not 'many'"),
+        (["train", "--flip=yes"], "Write --flip or --noflip"),
+        (["train", "--validation=20"], "such as 0.2"),
+        (["train", "--data=mnist_mini"], "Did you mean mnist-mini?"),
+        (["predict", "a"], "INPUT is missing"),
         (["train", "--batch_size=0"], "batch_size must be"),
         (["train", "--optimizer=rmsprop"], "sgd or adam or muon"),
         (["train", "--shift=-1"], "shift must be"),
@@ -107,6 +114,34 @@ def test_a_mistake_gets_one_message_and_leaves_nothing(command, arguments, messa
     assert not list(Path().iterdir())
 
 
+def test_mistyped_paths_are_guessed(command):
+    command("train", *GLYPHS)
+    Image.new("L", (5, 5)).save("IMG_1.JPG")
+    for run in "runs/digits5x5", "digits5x5-1":
+        assert f"Did you mean {Path('runs/digits5x5-1')}?" in command("evaluate", run)[2]
+    assert "The runs in runs are digits5x5-1." in command("export", "runs")[2]
+    assert "Did you mean IMG_1.JPG?" in command("predict", "runs", "img1.jpeg")[2]
+
+
+def test_outputs_get_their_folders(command):
+    command("train", *GLYPHS)
+    Image.new("L", (5, 5)).save("a.png")
+    assert command("predict", "runs", "a.png", "--output=new/folder/answers.csv")[0] == 0
+    assert "a.png" in Path("new/folder/answers.csv").read_text()
+
+
+def test_a_run_that_cannot_start_leaves_no_folder(command, monkeypatch):
+    monkeypatch.setitem(sys.modules, "huggingface_hub", None)
+    status, _, error = command("train", "--recipe=resnet18", "--data=digits5x5")
+    assert status == 1 and "pip install huggingface_hub" in error and not Path("runs").exists()
+
+
+def test_a_summary_has_the_shape_that_training_would(command):
+    write_pictures(Path("photos"), {"a": 2, "b": 2}, size=(200, 200))
+    assert "(200, 200, 3)" in command("summary", "--recipe=resnet18", "--data=photos")[1]
+    assert "(64, 64, 3)" in command("summary", "--data=photos")[1]
+
+
 def test_a_recipe_without_data_asks_for_some(command):
     assert "pass --data" in command("train", "--recipe=resnet18")[2]
 
@@ -114,6 +149,7 @@ def test_a_recipe_without_data_asks_for_some(command):
 def test_help_and_recipes(command):
     assert all(verb in command("--help")[1] for verb in entry.VERBS)
     assert "--label_smoothing" in command("train", "--help")[1]
+    assert command("help", "train") == command("train", "--help")
     assert [line.split()[0] for line in command("recipes")[1].splitlines()] == list(RECIPES)
     assert "--momentum=0.95" in command("recipes", "conv9x9")[1]
 

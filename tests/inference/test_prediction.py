@@ -18,7 +18,7 @@ def test_prediction_scores_every_image_whatever_their_number_and_form():
     run = jc.fit(TINY, data, optax.sgd(0.1), batch_size=5)
     images = data.test.images
     expected = jax.nn.softmax(jc.apply(TINY, run.params, {}, images / np.float32(255))[0])
-    for given in images, images / 255, images.astype(float), images[..., 0]:
+    for given in images, images / 255, images.astype(float), images[..., 0], data.test:
         assert_close(jc.predict(run, given), expected)
     assert_close(jc.predict(run, images[0]), expected[:1])
     assert jc.predict(run, images[:0]).shape == (0, 3)

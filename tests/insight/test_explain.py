@@ -21,6 +21,7 @@ def test_deltas_and_gradients_are_the_textbooks():
     assert_close(deltas["conv1"], deltas["relu1"] * (maps["conv1"] > 0))
     patches = np.lib.stride_tricks.sliding_window_view(seen.image[..., 0] / 255, (4, 4))
     assert_close(seen.gradients["conv1"]["w"][:, :, 0], np.tensordot(patches, deltas["conv1"]))
+    assert seen._repr_png_() == seen.figures()["overview"].png()
 
 
 def test_grad_cam_points_at_the_evidence():

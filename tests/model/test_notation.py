@@ -5,7 +5,7 @@ import jaxcnn as jc
 
 def test_a_list_of_layers_over_several_lines_is_a_sequential():
     text = """
-        Conv(20, [9, 9], padding="same"), Relu(),  # a comment
+        Conv(20, [9, 9], padding="same"), jc.Relu(),  # a comment
         Dense(10),
     """
     model = jc.Sequential(jc.Conv(20, (9, 9), padding="same"), jc.Relu(), jc.Dense(10))
@@ -20,7 +20,9 @@ def test_a_list_of_layers_over_several_lines_is_a_sequential():
         ("Conv(8, 3", "Cannot read"),
         ("(" * 5000, "Cannot read"),
         ("ReLU()", "Did you mean Relu"),
-        ("Relu, Dense(2)", r"Write Relu\(\)"),
+        ("Relu, Dense(2)", r"as in Relu\(\)"),
+        ("AvgPool2d(2)", "Did you mean MeanPool"),
+        ("Flatten()", "Leave it out"),
         ("Conv(8)", "missing a required argument: 'size'"),
         ("Conv(8, 3, strides=2)", "takes maps, size, stride"),
         ("Conv(8, 3, padding=same)", "in quotes"),
