@@ -40,9 +40,8 @@ def kill_and_compare(folder: Path) -> None:
     settings = (*SETTINGS, f"--epochs={3 * KILLS.value}")
     for kill in range(KILLS.value):
         # With a checkpoint after every call, many kills fall into the writing of one.
-        with start(
-            killed, *(["--resume"] if kill else settings), "--checkpoint_seconds=0"
-        ) as process:
+        given = ("--resume",) if kill else settings
+        with start(killed, *given, "--checkpoint_seconds=0") as process:
             wait_for(process, "loss" if kill % 5 else "should take")
             time.sleep(random.uniform(0, 0.25))
             process.kill()

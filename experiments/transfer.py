@@ -52,9 +52,8 @@ def in_torch(batch: int) -> Callable[[np.ndarray], np.ndarray]:
     @cache
     def folded(conv: str, norm: str) -> tuple[Any, Any]:
         scale = arrays[f"{norm}.weight"] / (arrays[f"{norm}.running_var"] + 1e-5).sqrt()
-        w = (arrays[f"{conv}.weight"] * scale[:, None, None, None]).to(
-            memory_format=torch.channels_last
-        )
+        w = arrays[f"{conv}.weight"] * scale[:, None, None, None]
+        w = w.to(memory_format=torch.channels_last)
         return w, arrays[f"{norm}.bias"] - arrays[f"{norm}.running_mean"] * scale
 
     def normed(x: Any, conv: str, norm: str, stride: int = 1) -> Any:
@@ -85,9 +84,8 @@ def take_turn(batch: int | None) -> tuple[float, np.ndarray]:
 
 def compare() -> None:
     with new_process() as ours, new_process() as theirs:
-        players = {"jaxcnn": (ours, None)} | {
-            f"PyTorch, batch {n}": (theirs, n) for n in (4, 16, 48)
-        }
+        peers = {f"PyTorch, batch {n}": (theirs, n) for n in (4, 16, 48)}
+        players = {"jaxcnn": (ours, None)} | peers
         turns = [
             [own.submit(take_turn, batch).result() for own, batch in players.values()]
             for _ in range(4)

@@ -109,7 +109,7 @@ def output_folder(out: str | None, name: str) -> Iterator[Path]:
 
 
 def _data(values: flags.FlagValues) -> jc.Dataset:
-    recipe = find_recipe(values.recipe or "fast")
+    recipe = find_recipe(values.recipe)
     source = recipe.data if values.data is None else values.data
     if source is None:
         raise UsageError(f"The recipe {values.recipe} has no data of its own; pass --data.")

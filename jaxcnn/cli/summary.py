@@ -30,7 +30,7 @@ def _subject(values: flags.FlagValues, folder: str | None) -> tuple[jc.Layer, Sh
             raise UsageError("Give a run or flags, not both.")
         trained = jc.load(folder)
         return trained.model, trained.input_shape
-    name, recipe = values.recipe, find_recipe(values.recipe or "fast")
+    name, recipe = values.recipe, find_recipe(values.recipe)
     data = None if values.data is None else load_data_for(recipe.init_from, values.data)
     model = jc.recipe(name, data).model if values.model is None else jc.parse_model(values.model)
     if values.input_shape is None:

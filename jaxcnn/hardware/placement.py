@@ -9,7 +9,7 @@ devices, so batch norm, dropout and a user's own layer mean what they do on one 
 from collections.abc import Callable
 from dataclasses import dataclass
 from functools import cache
-from math import prod, sqrt
+from math import ceil, prod, sqrt
 from typing import Any
 
 import jax
@@ -114,9 +114,9 @@ def for_training(model: Layer, shape: Shape, batch: int) -> Placement:
     on_cpu = devices[0].platform == "cpu"
     if on_cpu and len(devices) == 1:
         most = max(1, min(core_count(), batch, round(sqrt(batch * image.work / exchange))))
-        devices = cores(-(-batch // -(-batch // most)))
+        devices = cores(ceil(batch / ceil(batch / most)))
     # Filler images even out the shares.
-    share = -(-batch // len(devices))
+    share = ceil(batch / len(devices))
     counted = None if image.separable or batch % len(devices) == 0 else batch
     piece = _largest_divisor(share, CORE_ACTIVATIONS // image.activations)
     # Each piece costs an exchange of its own.

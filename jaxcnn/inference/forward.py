@@ -5,7 +5,7 @@ from collections import deque
 from collections.abc import Callable
 from dataclasses import dataclass, field
 from functools import lru_cache, partial
-from math import prod
+from math import ceil, prod
 from typing import Any
 from weakref import WeakKeyDictionary
 
@@ -99,7 +99,7 @@ def _make_pass(run: Run, placement: Placement) -> Pass:
 
     def start(part: np.ndarray) -> Array:
         stack = placement.share(filled(part).reshape(*placement.capacity, *shape))
-        return compiled(arrays, stack, np.int32(-(-len(part) // placement.batch_size)))
+        return compiled(arrays, stack, np.int32(ceil(len(part) / placement.batch_size)))
 
     def of_many(images: np.ndarray) -> np.ndarray:
         parts, running = [], deque[Array]()

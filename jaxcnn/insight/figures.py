@@ -124,7 +124,7 @@ def _draw_panel(axes: Any, panel: Panel, letters: int) -> None:
 
 def _draw_probabilities(axes: Any, explanation: Explanation) -> None:
     values, classes = explanation.probabilities, explanation.run.classes
-    shown = np.sort(np.argsort(-values)[:10])
+    shown = panels.likeliest(values)
     colours = [_BLUE if index == values.argmax() else _GREY for index in shown]
     bars = axes.barh(range(len(shown)), values[shown], color=colours)
     axes.bar_label(bars, [f"{value:.1%}" for value in values[shown]], padding=3, fontsize=9)

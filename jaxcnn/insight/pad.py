@@ -29,7 +29,7 @@ def make_app(run: Run, name: str) -> flask.Flask:
 
     def answer(image: np.ndarray) -> dict[str, Any]:
         probabilities, is_blank = predict(run, image)[0], bool(run.is_blank(image[None])[0])
-        shown = np.sort(np.argsort(-probabilities)[:10])
+        shown = panels.likeliest(probabilities)
         layers = panels.forward_panels(run, activations(run, image), with_weights=False)
         return {
             "label": None if is_blank else run.classes[probabilities.argmax()],

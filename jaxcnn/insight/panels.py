@@ -79,6 +79,11 @@ def heatmap_panel(explanation: Explanation) -> Panel:
     return Panel("gradcam", title, caption, pixels, POSITIVE, 1)
 
 
+def likeliest(probabilities: np.ndarray) -> np.ndarray:
+    """The classes to give a bar each, in their own order."""
+    return np.sort(np.argsort(-probabilities)[:10])
+
+
 def viewable(image: np.ndarray) -> np.ndarray:
     """RGB; an image that is neither that nor grey shows the mean of its channels."""
     if image.shape[-1] == 3:

@@ -7,7 +7,7 @@ import jax.numpy as jnp
 from jax import Array
 
 from jaxcnn.errors import ModelError
-from jaxcnn.layers.base import Arrays, Function, Layer, is_number
+from jaxcnn.layers.base import Arrays, Function, Key, Layer, Result, is_number
 
 
 class Relu(Function):
@@ -48,9 +48,7 @@ class Dropout(Layer):
         super().__post_init__()
         self._require("rate", is_number(self.rate) and 0 <= self.rate < 1, "from 0 to below 1")
 
-    def apply(
-        self, params: Arrays, state: Arrays, x: Array, *, train: bool, key: Array | None
-    ) -> tuple[Array, Arrays]:
+    def apply(self, params: Arrays, state: Arrays, x: Array, *, train: bool, key: Key) -> Result:
         if not train or self.rate == 0:
             return x, state
         if key is None:

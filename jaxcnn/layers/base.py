@@ -10,6 +10,8 @@ from jaxcnn.errors import ModelError
 
 Arrays = dict[str, Array]
 Shape = tuple[int, ...]
+Key = Array | None  # for random draws, if the caller gave one
+Result = tuple[Array, Arrays]  # the outputs and the new state
 
 
 @dataclass(frozen=True)
@@ -30,9 +32,7 @@ class Layer:
         """The trainable parameters and the untrained state, for one input of this `shape`."""
         return {}, {}
 
-    def apply(
-        self, params: Arrays, state: Arrays, x: Array, *, train: bool, key: Array | None
-    ) -> tuple[Array, Arrays]:
+    def apply(self, params: Arrays, state: Arrays, x: Array, *, train: bool, key: Key) -> Result:
         """The outputs for the batch `x`, and the new state."""
         raise ModelError("it defines no apply(self, params, state, x, *, train, key)")
 
@@ -87,9 +87,7 @@ class Function(Layer):
     def function(self, x: Array) -> Array:
         raise NotImplementedError
 
-    def apply(
-        self, params: Arrays, state: Arrays, x: Array, *, train: bool, key: Array | None
-    ) -> tuple[Array, Arrays]:
+    def apply(self, params: Arrays, state: Arrays, x: Array, *, train: bool, key: Key) -> Result:
         return self.function(x), state
 
 

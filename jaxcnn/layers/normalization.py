@@ -8,7 +8,7 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array, lax
 
-from jaxcnn.layers.base import Arrays, Layer, Shape, is_number
+from jaxcnn.layers.base import Arrays, Key, Layer, Result, Shape, is_number
 from jaxcnn.layers.weighted import Conv
 from jaxcnn.ops import reference
 from jaxcnn.ops.geometry import Size, pair
@@ -42,9 +42,9 @@ class BatchNorm(Layer):
         x: Array,
         *,
         train: bool,
-        key: Array | None,
+        key: Key,
         normalize: Callable[..., tuple[Array, Array, Array]] = reference.batch_norm,
-    ) -> tuple[Array, Arrays]:
+    ) -> Result:
         gain, bias = params["gain"], params["b"]
         if not train:
             gain *= lax.rsqrt(state["variance"] + self.epsilon)
@@ -82,9 +82,7 @@ class Standardize(InputLayer):
         # A channel that never changes must not magnify what prediction later sees in it.
         return {"mean": channels.mean(1), "deviation": np.maximum(channels.std(1), 0.01)}
 
-    def apply(
-        self, params: Arrays, state: Arrays, x: Array, *, train: bool, key: Array | None
-    ) -> tuple[Array, Arrays]:
+    def apply(self, params: Arrays, state: Arrays, x: Array, *, train: bool, key: Key) -> Result:
         mean, deviation = (reference.per_channel(state[name], x) for name in ("mean", "deviation"))
         return (x - mean) / deviation, state
 
@@ -120,7 +118,5 @@ class Whiten(InputLayer):
         w = np.concatenate([w, -w], axis=1)
         return {"w": w.reshape(*shape, -1), "b": -patches.mean(0, dtype=float) @ w}
 
-    def apply(
-        self, params: Arrays, state: Arrays, x: Array, *, train: bool, key: Array | None
-    ) -> tuple[Array, Arrays]:
+    def apply(self, params: Arrays, state: Arrays, x: Array, *, train: bool, key: Key) -> Result:
         return self.as_conv(x.shape[-1]).apply(state, {}, x, train=train, key=key)[0], state

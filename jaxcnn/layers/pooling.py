@@ -8,7 +8,7 @@ import jax.numpy as jnp
 from jax import Array
 
 from jaxcnn.errors import ModelError
-from jaxcnn.layers.base import Arrays, Function, Layer, Shape
+from jaxcnn.layers.base import Arrays, Function, Key, Layer, Result, Shape
 from jaxcnn.ops import reference
 from jaxcnn.ops.geometry import Padding, Size, Window, pair, place_window
 
@@ -65,9 +65,7 @@ class Subsample(Pool):
         maps = shape[-1]
         return {"gain": jnp.ones(maps) / prod(pair(self.size)), "b": jnp.zeros(maps)}, {}
 
-    def apply(
-        self, params: Arrays, state: Arrays, x: Array, *, train: bool, key: Array | None
-    ) -> tuple[Array, Arrays]:
+    def apply(self, params: Arrays, state: Arrays, x: Array, *, train: bool, key: Key) -> Result:
         return self.weigh(params, reference.sum_pool(x, self.window(x.shape))), state
 
     def weigh(self, params: Arrays, sums: Array) -> Array:

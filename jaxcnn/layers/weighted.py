@@ -9,7 +9,7 @@ import numpy as np
 from jax import Array
 
 from jaxcnn.errors import ModelError
-from jaxcnn.layers.base import Arrays, Layer, Shape, is_number, is_whole
+from jaxcnn.layers.base import Arrays, Key, Layer, Result, Shape, is_number, is_whole
 from jaxcnn.ops import reference
 from jaxcnn.ops.geometry import Padding, Size, Window, pair, place_window
 from jaxcnn.ops.initializers import Initializer, draw_weights
@@ -56,9 +56,7 @@ class Conv(Layer):
         params = _init_weights(self, weight_key, (*pair(self.size), inputs, self.maps), density)
         return self.prune(params, state), state
 
-    def apply(
-        self, params: Arrays, state: Arrays, x: Array, *, train: bool, key: Array | None
-    ) -> tuple[Array, Arrays]:
+    def apply(self, params: Arrays, state: Arrays, x: Array, *, train: bool, key: Key) -> Result:
         w = self.prune(params, state)["w"].astype(x.dtype)
         return add_bias(params, reference.conv(x, w, self.window(x.shape))), state
 
@@ -109,9 +107,7 @@ class Dense(Layer):
     def init(self, key: Array, shape: Shape) -> tuple[Arrays, Arrays]:
         return _init_weights(self, key, (prod(shape), self.units)), {}
 
-    def apply(
-        self, params: Arrays, state: Arrays, x: Array, *, train: bool, key: Array | None
-    ) -> tuple[Array, Arrays]:
+    def apply(self, params: Arrays, state: Arrays, x: Array, *, train: bool, key: Key) -> Result:
         return add_bias(params, jax.lax.collapse(x, 1) @ params["w"].astype(x.dtype)), state
 
 

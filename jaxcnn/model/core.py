@@ -55,6 +55,16 @@ def apply(
     return _apply(model, params, state, images, key, train, tuned)
 
 
+def forward(
+    graph: Graph, params: Tree, state: Tree, images: Array, tuned: bool, **options: Any
+) -> tuple[Array, Tree]:
+    """Run the graph as it is, or if `tuned` its fusion plan, which takes images as planes."""
+    if not tuned:
+        return run_graph(graph, params, state, images, **options)
+    planes, state = run_graph(fuse(graph), params, state, to_planes(images), **options)
+    return to_images(planes), state
+
+
 def run_graph(
     graph: Graph,
     params: Tree,
@@ -130,17 +140,10 @@ def _apply(
     train: bool,
     tuned: bool | None,
 ) -> tuple[Array, Tree]:
-    def plain() -> tuple[Array, Tree]:
-        return run_graph(to_graph(model), params, state, images, train, key)
-
-    def fused() -> tuple[Array, Tree]:
-        plan = fuse(to_graph(model))
-        planes, new_state = run_graph(plan, params, state, to_planes(images), train, key)
-        return to_images(planes), new_state
-
+    run = partial(forward, to_graph(model), params, state, images, train=train, key=key)
     if tuned is None:
-        return lax.platform_dependent(cpu=fused, default=plain)
-    return fused() if tuned else plain()
+        return lax.platform_dependent(cpu=partial(run, True), default=partial(run, False))
+    return run(tuned)
 
 
 def _without_empty(tree: Tree) -> Tree:

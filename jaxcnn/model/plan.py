@@ -13,7 +13,7 @@ from typing import TypeGuard
 from jax import Array, lax
 
 from jaxcnn import layers
-from jaxcnn.layers.base import Arrays, Layer, Shape
+from jaxcnn.layers.base import Arrays, Key, Layer, Result, Shape
 from jaxcnn.layers.pooling import Pool
 from jaxcnn.layers.weighted import add_bias
 from jaxcnn.model.graph import Graph, Node
@@ -34,9 +34,7 @@ class Step(Layer):
 
     function: Callable[[Arrays, Arrays, Array], Array]
 
-    def apply(
-        self, params: Arrays, state: Arrays, x: Array, *, train: bool, key: Array | None
-    ) -> tuple[Array, Arrays]:
+    def apply(self, params: Arrays, state: Arrays, x: Array, *, train: bool, key: Key) -> Result:
         return self.function(params, state, x), state
 
 
@@ -46,9 +44,7 @@ class OnImages(Layer):
 
     layer: Layer
 
-    def apply(
-        self, params: Arrays, state: Arrays, x: Array, *, train: bool, key: Array | None
-    ) -> tuple[Array, Arrays]:
+    def apply(self, params: Arrays, state: Arrays, x: Array, *, train: bool, key: Key) -> Result:
         y, state = self.layer.apply(params, state, tuned.to_images(x), train=train, key=key)
         return tuned.to_planes(y), state
 
@@ -68,9 +64,7 @@ class TunedConv(Layer):
             columns = replace(columns, count=columns.count + across.after)
         return rows, columns
 
-    def apply(
-        self, params: Arrays, state: Arrays, x: Array, *, train: bool, key: Array | None
-    ) -> tuple[Array, Arrays]:
+    def apply(self, params: Arrays, state: Arrays, x: Array, *, train: bool, key: Key) -> Result:
         w, bias = self.layer.prune(params, state)["w"], params.get("b") if self.adds_bias else None
         return tuned.conv(x, w, self.window(_image_shape(x)), bias), state
 
@@ -79,9 +73,7 @@ class TunedConv(Layer):
 class TunedBatchNorm(Layer):
     layer: layers.BatchNorm
 
-    def apply(
-        self, params: Arrays, state: Arrays, x: Array, *, train: bool, key: Array | None
-    ) -> tuple[Array, Arrays]:
+    def apply(self, params: Arrays, state: Arrays, x: Array, *, train: bool, key: Key) -> Result:
         return self.layer.apply(params, state, x, train=train, key=key, normalize=tuned.batch_norm)
 
 

@@ -9,11 +9,11 @@ from jax import Array, lax
 
 from jaxcnn.layers import BatchNorm, Conv, Layer
 from jaxcnn.layers.base import Shape
-from jaxcnn.model.core import Tree, prune, run_graph
+from jaxcnn.model.core import Tree, forward, prune
 from jaxcnn.model.graph import Graph, Node, all_nodes, to_graph
 from jaxcnn.model.plan import TunedConv, fuse
 from jaxcnn.model.shapes import summarize
-from jaxcnn.ops.tuned import prepare_kernel, to_images, to_planes
+from jaxcnn.ops.tuned import prepare_kernel
 
 
 @jax.tree_util.register_dataclass
@@ -27,9 +27,7 @@ class Prepared:
     tuned: bool = field(metadata={"static": True})
 
     def __call__(self, images: Array, **options: Any) -> Array:
-        if not self.tuned:
-            return run_graph(self.graph, self.params, self.state, images, **options)[0]
-        return to_images(run_graph(fuse(self.graph), self.params, self.state, to_planes(images))[0])
+        return forward(self.graph, self.params, self.state, images, self.tuned, **options)[0]
 
 
 @partial(jax.jit, static_argnames=("model", "shape", "tuned"))

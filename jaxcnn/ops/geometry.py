@@ -1,6 +1,7 @@
 """Where a sliding window falls on an image."""
 
 from dataclasses import dataclass
+from math import ceil
 from typing import Literal
 
 from jaxcnn.errors import ModelError
@@ -27,7 +28,7 @@ class Slide:
     def tiled(self, tile: int) -> "Slide":
         """The slide of the larger window that holds `tile` neighbouring windows."""
         size = self.size + (tile - 1) * self.stride
-        return Slide(self.length, size, self.stride * tile, self.before, -(-self.count // tile))
+        return Slide(self.length, size, self.stride * tile, self.before, ceil(self.count / tile))
 
 
 Window = tuple[Slide, Slide]  # down the rows, along the columns
@@ -62,7 +63,7 @@ def place_window(shape: tuple[int, ...], size: Size, stride: Size, padding: Padd
 
 def _slide(length: int, size: int, stride: int, padding: str | Size) -> Slide:
     if padding == "same":
-        total = max((-(-length // stride) - 1) * stride + size - length, 0)
+        total = max((ceil(length / stride) - 1) * stride + size - length, 0)
         before, after = total // 2, total - total // 2
     else:
         before, after = (0, 0) if isinstance(padding, str) else pair(padding)

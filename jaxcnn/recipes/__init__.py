@@ -44,8 +44,8 @@ RECIPES = {
 }
 
 
-def find_recipe(name: str) -> Recipe:
-    require_one_of(name, RECIPES, "recipe")
+def find_recipe(name: str | None) -> Recipe:
+    require_one_of(name := name or "fast", RECIPES, "recipe")
     return RECIPES[name]
 
 
@@ -67,7 +67,7 @@ def recipe(
     >>> config.epochs, config.momentum
     (1, 0.95)
     """
-    traits = find_recipe(name or "fast").made_for if data is None else Traits.of(data)
+    traits = find_recipe(name).made_for if data is None else Traits.of(data)
     config = find_recipe(name or choose_recipe(traits)).build(traits)
     source = settings.pop("init_from", None) or config.init_from
     if not source:

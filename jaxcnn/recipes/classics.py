@@ -1,5 +1,7 @@
 """The classic networks, as they were published."""
 
+from typing import Any
+
 from jaxcnn.data.traits import Traits
 from jaxcnn.layers import (
     Conv,
@@ -18,6 +20,10 @@ from jaxcnn.layers import (
 from jaxcnn.training.config import Config
 
 # fmt: off
+
+_WITH_ADAM: dict[str, Any] = {
+    "learning_rate": 0.003, "schedule": "cosine", "warmup": 0.05, "label_smoothing": 0.1, "shift": 1
+}
 
 
 def digits5x5(data: Traits) -> Config:
@@ -67,10 +73,7 @@ def lenet5(data: Traits) -> Config:
         Conv(16, 5, connections=table), Tanh(), Subsample(2), Tanh(),
         Conv(120, 5), Tanh(), Dense(84), Tanh(), Dense(data.classes),
     )
-    return Config(
-        model, epochs=20, batch_size=64, learning_rate=0.003, schedule="cosine", warmup=0.05,
-        label_smoothing=0.1, shift=1,
-    )
+    return Config(model, epochs=20, batch_size=64, **_WITH_ADAM)
 
 
 def twoconv(data: Traits) -> Config:
@@ -79,10 +82,7 @@ def twoconv(data: Traits) -> Config:
         Conv(32, 3), Relu(), Conv(32, 3), Relu(), MaxPool(2), Dropout(0.25),
         Dense(128), Relu(), Dropout(0.5), Dense(data.classes),
     )
-    return Config(
-        model, epochs=6, batch_size=128, learning_rate=0.003, schedule="cosine", warmup=0.05,
-        label_smoothing=0.1, shift=1,
-    )
+    return Config(model, epochs=6, batch_size=128, **_WITH_ADAM)
 
 
 def multires(data: Traits) -> Config:
@@ -93,7 +93,4 @@ def multires(data: Traits) -> Config:
         Parallel(Sequential(centre, *stream), Sequential(MeanPool(2), *stream)),
         Dense(128), Relu(), Dense(data.classes),
     )
-    return Config(
-        model, epochs=6, batch_size=128, learning_rate=0.003, schedule="cosine", warmup=0.05,
-        label_smoothing=0.1, shift=1,
-    )
+    return Config(model, epochs=6, batch_size=128, **_WITH_ADAM)

@@ -4,6 +4,7 @@ import itertools
 from collections.abc import Iterable, Iterator
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
+from math import ceil
 
 import numpy as np
 
@@ -22,7 +23,7 @@ def count_steps(images: int, batch_size: int, epochs: float) -> int:
     >>> count_steps(images=250, batch_size=100, epochs=2)
     6
     """
-    return max(1, round(epochs * -(-images // batch_size)))
+    return max(1, round(epochs * ceil(images / batch_size)))
 
 
 @dataclass(frozen=True, eq=False)
@@ -68,9 +69,9 @@ class Batches:
     def _spans(self, first: int, steps: int, per_call: int) -> Iterator[np.ndarray]:
         """The steps' rows of image numbers, by windows, or else by one or more whole epochs."""
         epochs = 1 if self._window else max(1, per_call // self.per_epoch)
-        for epoch in range(first // self.per_epoch, -(-steps // self.per_epoch), epochs):
+        for epoch in range(first // self.per_epoch, ceil(steps / self.per_epoch), epochs):
             start = epoch * self.per_epoch
-            last = min(epoch + epochs, -(-steps // self.per_epoch))
+            last = min(epoch + epochs, ceil(steps / self.per_epoch))
             rows = np.concatenate([*map(self._order, range(epoch, last))])[: steps - start]
             length = self._window or len(rows)
             for offset in range(0, len(rows), length):

@@ -173,7 +173,7 @@ class Trainer:
         placed = self.place(carry._replace(params=params, state=carry.state | unseen))
         # About 512 images, or fewer where that would cost much beside the run itself.
         affordable = max(self.steps, 64) // 16
-        count = min(self.batches.per_epoch, -(-512 // self.batches.size), affordable)
+        count = min(self.batches.per_epoch, ceil(512 / self.batches.size), affordable)
         states, shuffled = [], replace(self.batches, shuffle=True)
         for step, _, stack in shuffled.stacks(0, count, 1, self.placement):
             plain = stack._replace(augmentation=0 * stack.augmentation)

@@ -5,6 +5,7 @@ cores, XLA carries out those transposes, at more than the cost of the product. H
 """
 
 from functools import partial
+from math import ceil
 from typing import Any
 
 import jax
@@ -23,7 +24,7 @@ def matmul(x: Array, w: Array) -> Array:
 
 def in_registers(width: int) -> int:
     """The width that a product pays for, which is whole vector registers."""
-    return -(-width // 8) * 8
+    return ceil(width / 8) * 8
 
 
 def _evaluate(a: Array, b: Array, *, axes: tuple[str, str, str]) -> Array:

@@ -12,7 +12,7 @@ channels are many. A stride is first turned into channels, which leaves a smalle
 
 from dataclasses import replace
 from functools import cache, partial, reduce
-from math import inf
+from math import ceil, inf
 
 import jax.numpy as jnp
 import numpy as np
@@ -48,7 +48,7 @@ def at_stride_one(window: Window) -> Window:
     """The same window over cells of stride × stride pixels, each cell's pixels as channels."""
 
     def over_cells(slide: Slide) -> Slide:
-        size = -(-slide.size // slide.stride)
+        size = ceil(slide.size / slide.stride)
         return Slide(slide.count + size - 1, size, 1, 0, slide.count)
 
     rows, columns = window
