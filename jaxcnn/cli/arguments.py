@@ -11,7 +11,7 @@ from types import ModuleType
 from absl import flags
 
 from jaxcnn.errors import Error
-from jaxcnn.hints import did_you_mean
+from jaxcnn.hints import did_you_mean, did_you_mean_path
 
 _FLAG_LINE = re.compile(r"""(--?\w+)(?:(?:\s*=\s*|\s+)(["']?)(.*)\2)?""")
 
@@ -53,7 +53,8 @@ def describe_flags(verb: ModuleType) -> str:
 def _problem(error: flags.Error, values: flags.FlagValues) -> str:
     """absl would quote Python's own errors, and suggest --cutout for --output."""
     if isinstance(error, flags.UnrecognizedFlagError):
-        return f"There is no flag --{error.flagname}.{did_you_mean(error.flagname, values, '--')}"
+        known = [*values, *(f"no{name}" for name in values if values[name].boolean)]
+        return f"There is no flag --{error.flagname}.{did_you_mean(error.flagname, known, '--')}"
     if not (match := re.match(r"flag --(\w+)=(.*?): ", str(error))):
         return f"{error}."
     name, value = match.groups()
@@ -95,7 +96,7 @@ def _read_flagfile(path: Path) -> Iterator[str]:
     try:
         lines = path.read_text("utf-8-sig").splitlines()
     except OSError as error:
-        raise UsageError(f"{path}: {error.strerror}.") from None
+        raise UsageError(f"{path}: {error.strerror}.{did_you_mean_path(path)}") from None
     except UnicodeDecodeError:
         raise UsageError(f"{path} is not UTF-8 text; save it as UTF-8.") from None
     if not any(map(str.strip, lines)):

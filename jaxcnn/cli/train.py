@@ -20,6 +20,7 @@ from jaxcnn.cli.arguments import UsageError
 from jaxcnn.cli.display import showing_progress
 from jaxcnn.cli.tensorboard import writing_scalars
 from jaxcnn.errors import RunError
+from jaxcnn.hints import did_you_mean_path
 from jaxcnn.inference.evaluation import Evaluation
 from jaxcnn.inference.flag_lines import flag_values
 from jaxcnn.jobs.train import flags_of, train_kept
@@ -92,9 +93,11 @@ def _restore_flags(values: flags.FlagValues) -> None:
     """Take from the run what the command does not say. A recipe says all but the data."""
     if not values.out:
         raise UsageError("Say which run to resume, with --out.")
-    saved = flag_values(read_lines(Path(values.out).expanduser() / saving.FLAGS))
+    folder = Path(values.out).expanduser()
+    saved = flag_values(read_lines(folder / saving.FLAGS))
     if not saved and not (values.recipe or values.data or values.model):
-        raise RunError(f"{values.out}: There is no {saving.FLAGS} here, so nothing to resume.")
+        problem = f"There is no {saving.FLAGS} here, so nothing to resume."
+        raise RunError(f"{values.out}: {problem}{did_you_mean_path(folder)}")
     about_data = {"data", "validation", "image_size", "handwriting"}
     for name, text in saved.items():
         is_open = name in values and not values[name].present

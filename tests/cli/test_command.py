@@ -78,6 +78,7 @@ def test_a_flagfile_as_people_write_it(command):
         (["trian"], "no verb 'trian'"),
         (["train", "--epoch=3"], "Did you mean --epochs?"),
         (["train", "--lr=3"], "Did you mean --learning_rate?"),
+        (["train", "--noshufle"], "Did you mean --noshuffle?"),
         (["train", "--output=a"], "Did you mean --out?"),
         (["train", "--epochs=many"], "--epochs takes a number, not 'many'"),
         (["train", "--flip=yes"], "Write --flip or --noflip"),
