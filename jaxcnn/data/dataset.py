@@ -11,7 +11,7 @@ from numpy.typing import ArrayLike
 
 from jaxcnn.data.handwriting.pen import Pen
 from jaxcnn.data.images import as_images
-from jaxcnn.data.labels import listing, number_classes, require_known
+from jaxcnn.data.labels import listing, number_classes, positions_in
 from jaxcnn.data.storage import chunks, joined
 from jaxcnn.errors import DataError, require_type
 
@@ -62,8 +62,7 @@ class Split:
 
     def relabelled(self, classes: tuple[str, ...]) -> "Split":
         """The same images, labelled by position in other `classes`, which are matched by name."""
-        position = {name: index for index, name in enumerate(classes)}
-        require_known([self.classes[label] for label in np.unique(self.labels)], classes)
+        position = positions_in(classes, [self.classes[label] for label in np.unique(self.labels)])
         table = np.array([position.get(name, -1) for name in self.classes], int)
         return replace(self, labels=table[self.labels], classes=classes)
 

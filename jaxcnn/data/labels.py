@@ -39,13 +39,16 @@ def number_classes(labels: ArrayLike) -> tuple[np.ndarray, tuple[str, ...]]:
     return np.array([place[name] for name in names], int)[positions], tuple(classes)
 
 
-def require_known(present: Sequence[str], classes: Sequence[str]) -> None:
-    known = set(classes)
+def positions_in(classes: Sequence[str], present: Sequence[str]) -> dict[str, int]:
+    """Each class's position by its name, also without spaces around it. Refuses other names."""
+    known = {name.strip(): index for index, name in enumerate(classes)}
+    known |= {name: index for index, name in enumerate(classes)}
     if unknown := [name for name in present if name not in known]:
         raise DataError(
             f"These images have classes that are not trained on: {listing(unknown)}. "
             f"The training classes are {listing(classes)}."
         )
+    return known
 
 
 def natural_order(name: str) -> tuple:

@@ -12,7 +12,7 @@ from jaxcnn.data.dataset import Dataset, Split
 from jaxcnn.data.download import DOWNLOADS, fetch
 from jaxcnn.data.files import File, list_files, reading
 from jaxcnn.data.handwriting.pen import Pen
-from jaxcnn.data.labels import listing, number_classes, require_known
+from jaxcnn.data.labels import listing, number_classes, positions_in
 from jaxcnn.data.readers import idx, read_parts
 from jaxcnn.data.readers.part import Part
 from jaxcnn.errors import DataError
@@ -133,7 +133,7 @@ def _labelled_parts(path: Path) -> dict[str, Part]:
 def _check_classes(part: Part, classes: tuple[str, ...]) -> None:
     """Before its pictures are decoded, which may take long."""
     if isinstance(part.images, list):
-        require_known(number_classes(part.labels)[1], classes)
+        positions_in(classes, number_classes(part.labels)[1])
 
 
 def _assembled(splits: dict[str, Split]) -> Dataset:

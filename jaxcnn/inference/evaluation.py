@@ -63,14 +63,18 @@ def evaluate(run: Run | Sequence[Run], split: Split | Source) -> Evaluation:
 
 
 def test_images(run: Run, source: Source) -> Split:
-    """Of data with no test split, all images; but never those that the run was trained on."""
+    """Of data with no test split, all images, or those that the run's training set aside."""
     split, is_everything = load_test(source, run)
     if not is_everything:
         return split
     # What was set aside follows from the pixels, so they must be those that training saw.
     was_redrawn = run.pen is None or run.flag("handwriting") or run.flag("init_from")
-    _, held_out = (split if was_redrawn else load_test(source, run, redraw=False)[0]).divided()
-    is_same = any(held_out.fingerprint() in line for line in run.flags)
+    as_trained = split if was_redrawn else load_test(source, run, redraw=False)[0]
+    _, held_out = as_trained.divided()
+    fingerprints = "".join(run.flags)
+    if f"train {as_trained.fingerprint()}" in fingerprints:
+        log.warning("These are the run's training images, so the score flatters it.")
+    is_same = held_out.fingerprint() in fingerprints
     if not is_same and run.flag("data") != str(Path(source).expanduser().resolve()):
         return split
     log.warning("The run was trained on this data, so only the part that was set aside is used.")

@@ -16,37 +16,17 @@ from jaxcnn.layers.pooling import (
 )
 from jaxcnn.layers.weighted import Conv, Dense
 
-__all__ = [
-    "BatchNorm",
-    "Conv",
-    "Crop",
-    "Dense",
-    "Dropout",
-    "Gelu",
-    "GlobalMaxPool",
-    "GlobalMeanPool",
-    "Layer",
-    "MaxPool",
-    "MeanPool",
-    "Parallel",
-    "Relu",
-    "Residual",
-    "Resize",
-    "Sequential",
-    "Sigmoid",
-    "Standardize",
-    "Subsample",
-    "SumPool",
-    "Tanh",
-    "Whiten",
-]
 # Training takes short cuts only with these very types: a user's subclass may do anything.
-BUILT_IN: dict[str, type[Layer]] = {name: globals()[name] for name in __all__ if name != "Layer"}
+BUILT_IN = (
+    BatchNorm, Conv, Crop, Dense, Dropout, Gelu, GlobalMaxPool, GlobalMeanPool, MaxPool, MeanPool,
+    Parallel, Relu, Residual, Resize, Sequential, Sigmoid, Standardize, Subsample, SumPool, Tanh,
+    Whiten,
+)  # fmt: skip
 
 
 def is_separable(layer: Layer) -> bool:
     """Whether it is known to treat each image by itself, and to draw nothing at random."""
-    return type(layer) in BUILT_IN.values() and not isinstance(layer, BatchNorm | Dropout)
+    return type(layer) in BUILT_IN and not isinstance(layer, BatchNorm | Dropout)
 
 
 def is_fixed(layer: Layer) -> bool:

@@ -22,7 +22,7 @@ def parse_model(text: str, layers: Iterable[type[Layer]] = ()) -> Layer:
     >>> parse_model("Conv(8, 3, padding='same'), Relu(), Dense(10)")
     Sequential(Conv(8, 3, padding='same'), Relu(), Dense(10))
     """
-    known = BUILT_IN | {layer.__name__: layer for layer in layers}
+    known = {layer.__name__: layer for layer in (*BUILT_IN, *layers)}
     try:
         # The brackets let a model run over several lines.
         model = _read(ast.parse(f"({text}\n)", mode="eval").body, known)

@@ -4,6 +4,7 @@ import shutil
 import tarfile
 import unicodedata
 import zipfile
+from dataclasses import replace
 
 import numpy as np
 import optax
@@ -45,6 +46,22 @@ def test_an_untidy_folder_or_archive_gives_the_same_as_a_clean_folder(tmp_path, 
 def test_splits_by_name_and_a_missing_class_shifts_nothing(tmp_path, other):
     data = jc.load_data(write_pictures(tmp_path, {"Train/a": 2, "Train/b": 2, f"{other}/b": 3}))
     assert (len(data.train), data.test.labels.tolist(), data.val) == (4, [1, 1, 1], None)
+
+
+def test_spaces_around_a_folders_name_do_not_count(tmp_path):
+    counts = {"train /cat ": 2, "train /cat": 1, "train / dog": 2, "test/cat": 1, "test/dog ": 1}
+    data = jc.load_data(write_pictures(tmp_path, counts))
+    assert data.classes == ("cat", "dog") and data.train.labels.tolist().count(0) == 3
+    # A run may have such a name from elsewhere.
+    run = replace(jc.train(jc.Config(jc.Dense(2)), data), classes=("dog", "cat "))
+    assert jc.evaluate(run, tmp_path / "train ").confusion.sum(1).tolist() == [2, 3]
+
+
+def test_scoring_the_training_folder_is_called_so(tmp_path, caplog):
+    write_pictures(tmp_path, {"train/a": 2, "train/b": 2, "test/a": 1, "test/b": 1})
+    run = jc.train(jc.Config(jc.Dense(2)), jc.load_data(tmp_path))
+    assert jc.evaluate(run, tmp_path / "test").count == 2 and not caplog.text
+    assert jc.evaluate(run, tmp_path / "train").count == 4 and "training images" in caplog.text
 
 
 def test_three_splits(tmp_path):

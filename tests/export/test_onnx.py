@@ -50,10 +50,8 @@ def assert_exports(run, path):
 
 
 def test_every_layer_with_views_and_either_loss(tmp_path):
-    assert set(re.findall(r"\w+(?=\()", "".join(EVERY_LAYER))) == {*layers.__all__} - {
-        "Layer",
-        "Sequential",
-    }
+    used = re.findall(r"\w+(?=\()", "".join(EVERY_LAYER))
+    assert {*used, "Sequential"} == {layer.__name__ for layer in layers.BUILT_IN}
     views = jc.Augment(shift=1, flip=True).views()
     first, second = (untrained(jc.parse_model(text), (9, 8, 3)) for text in EVERY_LAYER)
     model = assert_exports(first, tmp_path / "a.onnx")

@@ -57,5 +57,5 @@ def _by_folder(files: list[File], depth: int) -> dict[str, list[File]]:
     groups = defaultdict(list)
     for file in files:
         if len(file.parts) > depth + 1:
-            groups[file.parts[depth]].append(file)
+            groups[file.parts[depth].strip()].append(file)
     return groups
