@@ -57,7 +57,7 @@ class Placement:
     devices: tuple[Any, ...]  # that share each batch
     batch_size: int  # with any fillers
     batches_per_call: int
-    pieces: int = 1  # in which a training batch is taken
+    pieces: int | None = None  # in which each core takes its share, if it can work alone
     counted: int | None = None  # the batch without fillers, if layers would notice them
 
     @property
@@ -119,11 +119,11 @@ def for_training(model: Layer, shape: Shape, batch: int) -> Placement:
     share = ceil(batch / len(devices))
     counted = None if image.separable or batch % len(devices) == 0 else batch
     piece = _largest_divisor(share, CORE_ACTIVATIONS // image.activations)
-    # Each piece costs an exchange of its own.
-    pays = on_cpu and image.separable and piece * image.work > 2 * len(devices) * exchange
+    # Each piece's gradient must be added to the others, which is much like an exchange.
+    pays = piece * image.work > 2 * len(devices) * exchange
     work = share * image.work // (1 if on_cpu else ACCELERATOR_CORES)
     per_call = _batches_per_call(batch * prod(shape), work)
-    pieces = share // piece if pays else 1
+    pieces = (share // piece if pays else 1) if on_cpu and image.separable else None
     return Placement(devices, len(devices) * share, per_call, pieces, counted)
 
 

@@ -15,6 +15,7 @@ from jaxcnn.model.graph import all_nodes, to_graph
 from jaxcnn.ops import losses
 from jaxcnn.ops.tuned import shared_out
 from jaxcnn.training.augment import Augment
+from jaxcnn.training.sums import sum_over_devices, sum_over_pieces
 
 
 @dataclass(frozen=True)
@@ -30,7 +31,7 @@ class Program:
     average: float
     dtype: str
     tuned: bool
-    pieces: int
+    pieces: int | None  # of each device's share, or None to take the batch as a whole
     counted: int | None  # the images of a batch to keep, if layers would notice the fillers
 
 
@@ -77,12 +78,16 @@ def train_step(
         right = jnp.sum(outputs.argmax(1) == labels, dtype=jnp.float32)
         return loss / batch.size, (right / batch.size, state)
 
-    gradient_of = partial(jax.value_and_grad(loss_of, has_aux=True), moving)
-    if program.pieces == 1:
-        (loss, (accuracy, state)), gradient = gradient_of(*examples)
+    def learn(images: Array, labels: Array) -> tuple[tuple[Array, Array, Tree], Tree]:
+        with_gradient = jax.value_and_grad(loss_of, has_aux=True)
+        (loss, (accuracy, state)), gradient = with_gradient(moving, images, labels)
+        return (loss, accuracy, gradient), state
+
+    if program.pieces:
+        of_share = partial(sum_over_pieces, lambda *piece: learn(*piece)[0], program.pieces)
+        (loss, accuracy, gradient), state = sum_over_devices(of_share, *examples), carry.state
     else:
-        (loss, (accuracy, _)), gradient = _sum_over_pieces(gradient_of, examples, program.pieces)
-        state = carry.state
+        (loss, accuracy, gradient), state = learn(*examples)
 
     updates, optimizer_state = program.optimizer.update(
         gradient,
@@ -121,15 +126,3 @@ def train_steps(
 
 def trainable(model: Layer, params: Tree) -> Tree:
     return only({node.name for node in all_nodes(to_graph(model)) if not node.frozen}, params)
-
-
-def _sum_over_pieces(function: Any, arrays: tuple[Array, ...], pieces: int) -> Any:
-    """Add up `function` of each piece of the batch, which keeps its activations in the cache."""
-    # Every n-th image, so that each device has its part of each piece.
-    stacks = [array.reshape(-1, pieces, *array.shape[1:]).swapaxes(0, 1) for array in arrays]
-    zeros = optax.tree.zeros_like(jax.eval_shape(function, *(stack[0] for stack in stacks)))
-
-    def add(total: Any, piece: list[Array]) -> tuple[Any, None]:
-        return optax.tree.add(total, function(*piece)), None
-
-    return lax.scan(add, zeros, stacks)[0]

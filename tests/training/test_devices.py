@@ -47,9 +47,9 @@ def finish(*processes):
         assert process.returncode == 0, errors
 
 
-def assert_as_on_one_device(folder, epochs, tolerance=2e-5):
+def assert_as_on_one_device(folder, epochs, tolerance=2e-5, **changes):
     data, run = jc.load_data("digits5x5"), jc.load(folder)
-    alone = jc.train(jc.recipe("digits5x5", data, epochs=epochs, **SETTINGS), data)
+    alone = jc.train(jc.recipe("digits5x5", data, epochs=epochs, **SETTINGS | changes), data)
     assert_close((run.params, run.state), (alone.params, alone.state), tolerance)
     assert [record.step for record in run.history] == [record.step for record in alone.history]
 
@@ -76,9 +76,10 @@ def test_two_hosts_end_when_one_dies_and_go_on_as_two_and_then_as_one(tmp_path):
     assert_as_on_one_device(tmp_path, 2000, tolerance=1e-3)
 
 
-def test_two_hosts_match_one(tmp_path):
-    finish(*start_hosts(*FLAGS, "--epochs=30", f"--out={tmp_path}"))
-    assert_as_on_one_device(tmp_path, 30)
+@pytest.mark.parametrize("model", [SETTINGS["model"], jc.parse_model("Conv(4, 3), Dense(5)")])
+def test_two_hosts_match_one(model, tmp_path):
+    finish(*start_hosts(*FLAGS, f"--model={model}", "--epochs=30", f"--out={tmp_path}"))
+    assert_as_on_one_device(tmp_path, 30, model=model)
 
 
 @pytest.mark.parametrize("name", RECIPES)

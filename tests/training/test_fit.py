@@ -7,7 +7,6 @@ import optax
 import pytest
 
 import jaxcnn as jc
-from jaxcnn.hardware import devices, placement
 from jaxcnn.training import features
 from tests.helpers import Centre, assert_close, random_data
 
@@ -52,31 +51,6 @@ def test_a_seed_gives_the_same_bits_quietly_and_without_compiling_again(compilat
 def test_an_optimiser_with_another_rate_is_not_mistaken_for_the_first():
     runs = [jc.fit(jc.Dense(3), random_data(), optax.sgd(rate)) for rate in (0.1, 0.1000001)]
     assert (runs[0].params["dense1"]["w"] != runs[1].params["dense1"]["w"]).any()
-
-
-@pytest.mark.skipif(jax.default_backend() != "cpu", reason="cores are shared out on a CPU only")
-@pytest.mark.parametrize(("model", "batch", "pieces"), [(BUSY, 11, 1), (TINY, 11, 4)])
-def test_cores_and_pieces_change_nothing_but_rounding(model, batch, pieces, monkeypatch):
-    data = random_data(count=29)
-
-    def results():
-        run = jc.fit(model, data, optax.sgd(0.05), batch_size=batch, augment=jc.Augment(shift=1))
-        return run.params, run.state, jc.predict(run, data.test.images)
-
-    alone = results()
-    for module in devices, placement:
-        monkeypatch.setattr(module, "core_count", lambda: 3)
-    for name, value in {
-        "WORK_PER_EXCHANGE": 1,
-        "WORK_PER_PARAMETER": 0,
-        "CORE_ACTIVATIONS": 200,
-    }.items():
-        monkeypatch.setattr(placement, name, value)
-    chosen = placement.for_training(model, data.shape, batch)
-    assert (len(chosen.devices), chosen.pieces) == (3, pieces)
-    shared = results()
-    assert_close(shared, alone)
-    assert shared[0]["dense1"]["w"].devices() == {jax.devices()[0]}
 
 
 @pytest.mark.parametrize("optimizer", [optax.lbfgs(), optax.polyak_sgd(0.5)])

@@ -10,13 +10,14 @@ from jaxcnn.ops.tuned.linear import materialize
 from jaxcnn.ops.tuned.normalization import batch_norm
 from jaxcnn.ops.tuned.pooling import max_pool, sum_pool
 from jaxcnn.ops.tuned.product import matmul
-from jaxcnn.ops.tuned.shares import BATCH, shared_out
+from jaxcnn.ops.tuned.shares import BATCH, device_count, shared_out
 from jaxcnn.ops.tuned.windows import to_images, to_planes
 
 __all__ = [
     "BATCH",
     "batch_norm",
     "conv",
+    "device_count",
     "materialize",
     "matmul",
     "max_pool",
