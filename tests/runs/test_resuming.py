@@ -108,7 +108,8 @@ def test_two_trainers_cannot_share_a_folder(tmp_path):
 
 def test_real_processes_survive_signals(tmp_path):
     np.savez(tmp_path / "a.npz", images=DATA.train.images, labels=DATA.train.labels)
-    config, folder = replace(CONFIG, epochs=3000), tmp_path / "run"
+    # Long enough that the last signal still finds it training on a fast machine.
+    config, folder = replace(CONFIG, epochs=20_000), tmp_path / "run"
     command = [sys.executable, "-m", "jaxcnn", "train", "--noreport", f"--out={folder}"]
     flags, random = (
         [*flag_lines(vars(config)), f"--data={tmp_path}/a.npz"],
