@@ -18,7 +18,7 @@ from measuring import new_process, peak_megabytes, print_row, print_table_head, 
 
 PICTURES = flags.DEFINE_string("pictures", None, "A folder of 32×32 pictures, split in two.")
 STREAM = flags.DEFINE_string("stream", None, "Train on ten copies of this data.")
-ROUNDS = flags.DEFINE_integer("rounds", 2, "Turns of each; the median is printed.")
+ROUNDS = flags.DEFINE_integer("rounds", 3, "Turns of each; the median is printed.")
 HEADROOM = 200_000_000  # bytes that a capped process may still allocate, once it has compiled
 
 
