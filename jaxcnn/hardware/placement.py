@@ -3,7 +3,8 @@
 XLA can spread each operation over a CPU's cores, but then the data moves between their caches
 at every operation. It is faster to treat each core as a device with its own share of the
 images. The program is still written for the whole batch: the compiler inserts the sums across
-devices, so batch norm, dropout and a user's own layer mean what they do on one device.
+devices, so batch norm, dropout and a user's own layer mean what they do on one device. A model
+with none of those lets each core work alone until the gradients are added up.
 """
 
 from collections.abc import Callable
