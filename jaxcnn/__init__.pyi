@@ -1,6 +1,7 @@
-from .data.dataset import Dataset as Dataset, Split as Split
+from .data.dataset import Dataset as Dataset
 from .data.inputs import read_images as read_images
 from .data.load import load_data as load_data
+from .data.split import Split as Split
 from .errors import Error as Error
 from .export import export_onnx as export_onnx
 from .inference.evaluation import evaluate as evaluate

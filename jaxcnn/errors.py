@@ -4,10 +4,14 @@ from collections.abc import Collection, Iterator
 from contextlib import contextmanager
 
 from jaxcnn.hints import suggestion
+from jaxcnn.tables import printable_lines
 
 
 class Error(ValueError):
     """The base of them all; the command prints it without a traceback."""
+
+    def __str__(self) -> str:
+        return printable_lines(super().__str__())
 
 
 class ModelError(Error):
@@ -16,6 +20,10 @@ class ModelError(Error):
 
 class DataError(Error):
     """Images or labels are missing, damaged or of the wrong form."""
+
+
+class AmbiguityError(DataError):
+    """Data can be read in several ways, and a flag must say which."""
 
 
 class RunError(Error):

@@ -1,6 +1,32 @@
-"""Text in columns."""
+"""Text for terminals and spreadsheets, in which users' names must stay mere text."""
 
-from collections.abc import Sequence
+import csv
+import io
+import re
+from collections.abc import Iterable, Sequence
+
+_CONTROL = re.compile("[\0-\x1f\x7f-\x9f\u2028-\u202e\u2066-\u2069]")
+_FORMULA = re.compile(r"(?!-\d+$)(\s*[=+@-]|[\t\r])")
+
+
+def printable(text: str) -> str:
+    r"""With control characters spelled out, so that a terminal does not obey them.
+
+    >>> print(printable("\x1b[2Jcat"))
+    \x1b[2Jcat
+    """
+    return _CONTROL.sub(lambda match: ascii(match[0])[1:-1], text)
+
+
+def printable_lines(text: str) -> str:
+    return "\n".join(map(printable, text.split("\n")))
+
+
+def format_csv(rows: Iterable[Iterable[str]]) -> bytes:
+    """A cell that a spreadsheet would run as a formula gets an apostrophe before it."""
+    text = io.StringIO()
+    csv.writer(text).writerows([f"'{x}" if _FORMULA.match(x) else x for x in row] for row in rows)
+    return text.getvalue().encode(errors="surrogateescape")
 
 
 def format_table(rows: Sequence[Sequence[str]], alignment: str) -> str:
@@ -10,5 +36,6 @@ def format_table(rows: Sequence[Sequence[str]], alignment: str) -> str:
     layer  size
     conv1    80
     """
+    rows = [[*map(printable, row)] for row in rows]
     styles = [f"{side}{max(map(len, column))}" for side, column in zip(alignment, zip(*rows))]
     return "\n".join("  ".join(map(format, row, styles)).rstrip() for row in rows)

@@ -56,3 +56,22 @@ def write_pictures(folder, counts, size=(8, 8), channels=3):
             pixels[0, 0] = place
             Image.fromarray(pixels.squeeze()).save(folder / name / f"{index}.png")
     return folder
+
+
+def photo(seed, size=64):
+    """A picture with detail at every scale, as a photograph has."""
+    random = np.random.default_rng(seed)
+    layers = (
+        Image.fromarray(random.integers(0, 256, (side, side, 3), np.uint8)).resize((size, size))
+        for side in (4, 8, 16)
+    )
+    return Image.fromarray(np.average([*layers], 0, (3, 2, 1)).astype(np.uint8))
+
+
+def write_photos(folder, counts, size=64, suffix="png", first=0):
+    """So many different photos in each named subfolder, numbered through from `first`."""
+    names = [name for name, count in counts.items() for _ in range(count)]
+    for seed, name in enumerate(names, first):
+        (folder / name).mkdir(parents=True, exist_ok=True)
+        photo(seed, size).save(folder / name / f"{seed}.{suffix}")
+    return folder

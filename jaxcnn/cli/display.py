@@ -5,12 +5,19 @@ import sys
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 
+from jaxcnn.tables import printable
 from jaxcnn.training.fit import Progress
+
+
+class _Printable(logging.Formatter):
+    def format(self, record: logging.LogRecord) -> str:
+        return printable(super().format(record))
 
 
 @contextmanager
 def messages_on_stderr() -> Iterator[None]:
     logger, handler = logging.getLogger("jaxcnn"), logging.StreamHandler()
+    handler.setFormatter(_Printable())
     before = logger.level, logger.propagate
     logger.setLevel(logging.INFO)
     logger.propagate = False  # absl, which JAX uses, may have given the root a handler.

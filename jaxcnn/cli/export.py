@@ -17,5 +17,5 @@ def run(values: flags.FlagValues, folder: str) -> None:
     trained, path = jc.load(folder), values.output or run_folder(folder) / "model.onnx"
     difference = jc.export_onnx(trained, path)
     print(f"Wrote {path}. ONNX Runtime agrees with predict to {difference:.0e}.")
-    if trained.pen:
+    if trained.preprocess.pen:
         print("It takes images in the training images' form; redrawing handwriting is not in it.")

@@ -12,10 +12,14 @@ import jax
 from absl import flags
 
 import jaxcnn as jc
+from jaxcnn.cli import tables
 from jaxcnn.cli.arguments import UsageError
 from jaxcnn.data.labels import listing
-from jaxcnn.data.load import IMAGE_SIZE, NAMES
+from jaxcnn.data.load import IMAGE_SIZE
+from jaxcnn.data.sources import NAMES
+from jaxcnn.data.storage import chunks
 from jaxcnn.data.traits import Traits
+from jaxcnn.errors import DataError
 from jaxcnn.jobs.sweep import with_validation
 from jaxcnn.jobs.train import estimate_seconds
 from jaxcnn.model.sections import with_frozen
@@ -53,6 +57,7 @@ def define(values: flags.FlagValues) -> None:
     described += [(own.name, own.type, own.metadata["help"]) for own in fields(jc.Config)]  # type: ignore[misc]
     for name, kind, text in described:
         _DEFINE.get(kind, flags.DEFINE_string)(name, None, text, flag_values=values)
+    tables.define(values)
 
 
 def read(values: flags.FlagValues, for_sweep: bool = False) -> Job:
@@ -82,7 +87,7 @@ def announce(values: flags.FlagValues, job: Job, members: int = 1) -> None:
     epochs = f"{config.epochs:g} epoch{'s' * (config.epochs != 1)}"
     time = _roughly(members * estimate_seconds(config, data))
     log.info(f"Training {parameters:,} parameters for {epochs} should take {time} once compiled.")
-    is_photos = not config.init_from and not data.pen and data.shape[-1] == 3
+    is_photos = not config.init_from and not data.preprocess.pen and data.shape[-1] == 3
     if is_photos and Path(data.source).suffix != ".npz" and count < 500 * len(data.classes):
         log.info("With so few photographs, --recipe=resnet18 usually does far better.")
 
@@ -114,7 +119,15 @@ def _data(values: flags.FlagValues) -> jc.Dataset:
     if source is None:
         raise UsageError(f"The recipe {values.recipe} has no data of its own; pass --data.")
     origin = values.init_from or recipe.init_from
-    data = load_data_for(origin, source, values.image_size, values.handwriting)
+    data = load_data_for(
+        origin, source, values.image_size, values.handwriting, **tables.read(values)
+    )
+    first = data.train.images[0]
+    if all((part == first).all() for part in chunks(data.train.images)):
+        raise DataError(
+            f"{source}: The pictures all look alike: each has the same pixels at "
+            f"{data.shape[0]}×{data.shape[1]}, so there is nothing to learn. Check the files."
+        )
     return data.for_validation(values.validation) if values.validation else data
 
 

@@ -31,7 +31,8 @@ def open_run(folder: str | Path, handwriting: bool | None) -> jc.Run:
     if handwriting is None:
         return run
     as_in_mnist = Pen(box=max(1, round(min(run.input_shape[:2]) * 20 / 28)))
-    return replace(run, pen=(run.pen or as_in_mnist) if handwriting else None)
+    pen = (run.preprocess.pen or as_in_mnist) if handwriting else None
+    return replace(run, preprocess=replace(run.preprocess, pen=pen))
 
 
 def is_run(argument: str) -> bool:

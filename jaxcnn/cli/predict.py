@@ -2,26 +2,24 @@
 
 Usage: jaxcnn predict RUN... INPUT... [--top=K] [--min_confidence=P] [--json] [--output=FILE]
 
-An INPUT is a picture, a folder or archive of them, or a CSV, IDX, .npz, .npy or .mat file.
+An INPUT is a picture, a folder or archive of them, or a CSV, IDX, .npz, .npy, .mat or HDF5 file.
 """
 
-import csv
-import io
 import itertools
 import json
-import re
 from collections.abc import Iterator
 from typing import Any
 
 import numpy as np
 from absl import flags
 
-import jaxcnn as jc
 from jaxcnn.cli import opening
 from jaxcnn.cli.arguments import UsageError
 from jaxcnn.data.inputs import Inputs
+from jaxcnn.data.parallel import unreadable
+from jaxcnn.inference.prediction import averaged, members, read_for_each
 from jaxcnn.runs.files import unused, write_output
-from jaxcnn.tables import format_table
+from jaxcnn.tables import format_csv, format_table, printable
 
 Answer = dict[str, Any]
 
@@ -44,11 +42,12 @@ def run(values: flags.FlagValues, folder: str, first: str, *others: str) -> None
     if values.output:
         unused(values.output)  # now, so that no work is in vain
     runs = opening.open_runs([folder, *more_runs], values.handwriting)
-    inputs = jc.read_images(runs[0], *sources, several=values.several)
-    answers = list(_answers(values, runs[0], inputs, jc.predict(runs, inputs.images)))
+    each = read_for_each(members(runs), sources, several=values.several, strict=False)
+    inputs, probabilities = each[0], averaged(runs, (own.images for own in each))
+    blank = np.any([run.preprocess.is_blank(own.images) for run, own in zip(runs, each)], axis=0)
+    answers = list(_answers(values, runs[0].classes, inputs, probabilities, blank))
     if values.output:
-        text = _for_file(values, inputs, answers)
-        write_output(unused(values.output), text.encode(errors="surrogateescape"))
+        write_output(unused(values.output), _for_file(values, inputs, answers))
     elif values.json:
         print(_json_lines(answers), end="")
     elif values.several and not values.top:
@@ -57,16 +56,22 @@ def run(values: flags.FlagValues, folder: str, first: str, *others: str) -> None
         table = _table(answers, ".1%")
         alignment = "".join(">" if "confidence" in name else "<" for name in table[0])
         print(format_table(table, alignment))
+    if inputs.errors:
+        raise unreadable(list(inputs.errors))
 
 
 def _answers(
-    values: flags.FlagValues, run: jc.Run, inputs: Inputs, probabilities: np.ndarray
+    values: flags.FlagValues,
+    classes: tuple[str, ...],
+    inputs: Inputs,
+    probabilities: np.ndarray,
+    blank: np.ndarray,
 ) -> Iterator[Answer]:
     ranks = np.argsort(-probabilities, axis=1, kind="stable")[:, : values.top or 1]
     shares = np.take_along_axis(probabilities, ranks, axis=1).astype(float).round(6).tolist()
-    for index, is_blank in enumerate(run.is_blank(inputs.images)):
+    for index, is_blank in enumerate(blank):
         top = [
-            {"label": run.classes[rank], "confidence": 0.0 if is_blank else share}
+            {"label": classes[rank], "confidence": 0.0 if is_blank else share}
             for rank, share in zip(ranks[index], shares[index])
         ]
         answer: Answer = {"input": inputs.names[index], **top[0]}
@@ -77,13 +82,13 @@ def _answers(
         yield answer | ({"top": top} if values.top else {})
 
 
-def _for_file(values: flags.FlagValues, inputs: Inputs, answers: list[Answer]) -> str:
+def _for_file(values: flags.FlagValues, inputs: Inputs, answers: list[Answer]) -> bytes:
     if values.json or values.output.lower().endswith((".json", ".jsonl")):
-        return _json_lines(answers)
-    if inputs.is_pixel_table and not values.top:  # as Kaggle wants it
-        rows = [(number, answer["label"]) for number, answer in enumerate(answers, start=1)]
-        return _csv([("ImageId", "Label"), *rows])
-    return _csv(_table(answers, ""))
+        return _json_lines(answers).encode()
+    if inputs.ids and not values.top:  # as Kaggle wants it
+        heading, ids = inputs.ids
+        return format_csv([(heading, "Label"), *zip(ids, (own["label"] for own in answers))])
+    return format_csv(_table(answers, ""))
 
 
 def _table(answers: list[Answer], style: str) -> list[tuple[str, ...]]:
@@ -99,21 +104,10 @@ def _table(answers: list[Answer], style: str) -> list[tuple[str, ...]]:
 
 def _print_pages(answers: list[Answer]) -> None:
     for page, own in itertools.groupby(answers, lambda answer: answer["input"].rpartition("[")[0]):
-        print(f"{page}:")
+        print(printable(f"{page}:"))
         for _, row in itertools.groupby(own, lambda answer: answer["row"]):
-            print(" ", *(answer["label"] for answer in row))
+            print(" ", *(printable(answer["label"]) for answer in row))
 
 
 def _json_lines(answers: list[Answer]) -> str:
     return "".join(f"{json.dumps(answer)}\n" for answer in answers)
-
-
-def _csv(rows: list[tuple]) -> str:
-    def as_text(cell: str) -> str:
-        """A spreadsheet would run a cell that starts like a formula."""
-        is_formula = re.match(r"\s*[=+@-]|[\t\r]", cell) and not re.fullmatch(r"-\d+", cell)
-        return f"'{cell}" if is_formula else cell
-
-    text = io.StringIO()
-    csv.writer(text).writerows([as_text(str(cell)) for cell in row] for row in rows)
-    return text.getvalue()

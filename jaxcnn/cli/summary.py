@@ -6,6 +6,7 @@ Usage: jaxcnn summary RUN | --recipe=NAME | --model=EXPR [--data=NAME|PATH]
 from absl import flags
 
 import jaxcnn as jc
+from jaxcnn.cli import tables
 from jaxcnn.cli.arguments import UsageError
 from jaxcnn.layers.base import Shape
 from jaxcnn.recipes import find_recipe
@@ -18,6 +19,7 @@ def define(values: flags.FlagValues) -> None:
     flags.DEFINE_string("model", None, "The network, as for train.", values)
     flags.DEFINE_string("data", None, "Fit the recipe and the input to this data.", values)
     flags.DEFINE_string("input_shape", None, shape, values)
+    tables.define(values)
 
 
 def run(values: flags.FlagValues, folder: str | None = None) -> None:
@@ -31,7 +33,11 @@ def _subject(values: flags.FlagValues, folder: str | None) -> tuple[jc.Layer, Sh
         trained = jc.load(folder)
         return trained.model, trained.input_shape
     name, recipe = values.recipe, find_recipe(values.recipe)
-    data = None if values.data is None else load_data_for(recipe.init_from, values.data)
+    data = (
+        None
+        if values.data is None
+        else load_data_for(recipe.init_from, values.data, **tables.read(values))
+    )
     model = jc.recipe(name, data).model if values.model is None else jc.parse_model(values.model)
     if values.input_shape is None:
         return model, (data or recipe.made_for).shape

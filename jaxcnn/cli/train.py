@@ -12,18 +12,20 @@ from contextlib import ExitStack, contextmanager
 from pathlib import Path
 
 import jax
+import numpy as np
 from absl import flags
 
 import jaxcnn as jc
-from jaxcnn.cli import hosts, job
+from jaxcnn.cli import hosts, job, tables
 from jaxcnn.cli.arguments import UsageError
 from jaxcnn.cli.display import showing_progress
 from jaxcnn.cli.tensorboard import writing_scalars
+from jaxcnn.data.load import GLYPHS
 from jaxcnn.errors import RunError
 from jaxcnn.hints import did_you_mean_path
 from jaxcnn.inference.evaluation import Evaluation
 from jaxcnn.inference.flag_lines import flag_values
-from jaxcnn.jobs.train import flags_of, train_kept
+from jaxcnn.jobs.train import data_to_resume, flags_of, train_kept
 from jaxcnn.runs import saving
 from jaxcnn.runs.files import read_lines
 from jaxcnn.runs.keeper import CHECKPOINT_SECONDS, Keeper
@@ -45,7 +47,10 @@ def run(values: flags.FlagValues) -> None:
     with hosts.joined(values):
         if values.resume:
             _restore_flags(values)
-        name, config, data = work = job.read(values)
+        work = job.read(values)
+        if values.resume:
+            work = work._replace(data=data_to_resume(Path(values.out).expanduser(), work.data))
+        name, config, data = work
         with job.output_folder(values.out, name) as folder:
             trained = _train(values, work, folder)
         if jax.process_index():
@@ -54,14 +59,40 @@ def run(values: flags.FlagValues) -> None:
         if config.validates:
             best = max(trained.history, key=lambda record: record.validation_accuracy or 0)
             print(f"Kept the best epoch, with {best.validation_accuracy:.2%} on validation images")
-    probabilities = jc.predict(trained, data.test.images) if len(data.test) else None
-    if probabilities is not None:
-        score = Evaluation.of(probabilities.argmax(axis=1), data.test)
-        split = "Validation" if data.validation else "Test"
-        print(f"{split} accuracy: {score.accuracy:.2%} of {score.count:,} images", flush=True)
+    probabilities = jc.predict(trained, data.test) if data.test else None
+    _print_score(trained, data, probabilities)
     if values.report:
         jc.write_report(trained, data, folder / "report.html", probabilities)
         log.info(f"See how it works and where it errs in {folder / 'report.html'}")
+
+
+def _print_score(trained: jc.Run, data: jc.Dataset, probabilities: np.ndarray | None) -> None:
+    if probabilities is None:
+        log.warning("There is no score, since no image is left to test on.")
+        return
+    seen = (
+        trained.record.was_trained_on(data.test)
+        if trained.record
+        else np.zeros(len(data.test), bool)
+    )
+    if data.source == GLYPHS:
+        log.info("The test images of this data are its training images.")
+        seen[:] = False
+    elif seen.all():
+        log.warning(
+            "There is no score, since the first weights were trained on all the test images."
+        )
+        return
+    elif seen.any():
+        log.warning(f"Left out {seen.sum():,} images that the first weights were trained on.")
+    score = Evaluation.of(
+        probabilities[~seen].argmax(axis=1), data.test.labels[~seen], data.classes
+    )
+    split = "Validation" if data.validation else "Test"
+    interval = "95% interval: {:.2%} to {:.2%}".format(*score.interval)
+    print(
+        f"{split} accuracy: {score.accuracy:.2%} of {score.count:,} images ({interval})", flush=True
+    )
 
 
 def _train(values: flags.FlagValues, work: job.Job, folder: Path) -> jc.Run:
@@ -98,7 +129,7 @@ def _restore_flags(values: flags.FlagValues) -> None:
     if not saved and not (values.recipe or values.data or values.model):
         problem = f"There is no {saving.FLAGS} here, so nothing to resume."
         raise RunError(f"{values.out}: {problem}{did_you_mean_path(folder)}")
-    about_data = {"data", "validation", "image_size", "handwriting"}
+    about_data = {"data", "validation", "image_size", "handwriting", *tables.HELP}
     for name, text in saved.items():
         is_open = name in values and not values[name].present
         if is_open and (name in about_data or not values.recipe):

@@ -8,9 +8,11 @@ from collections.abc import Callable, Iterator
 from pathlib import Path
 from typing import IO
 
+from jaxcnn.data.text import ZIP_NAMES, encoding_of
 from jaxcnn.errors import DataError
 
 NAME = re.compile(r".*\.(zip|tar|tgz|tbz2?|txz|tar\.(gz|bz2|xz))", re.IGNORECASE)
+_UTF_8 = 1 << 11  # the flag of a zip member whose name is in UTF-8
 
 Member = tuple[list[str], int, int]  # its path's parts, and where its content starts and ends
 
@@ -20,7 +22,9 @@ def unpack(path: Path, is_litter: Callable[[str], bool], target: IO[bytes]) -> l
     members, limit = [], max(10**9, 200 * path.stat().st_size)
     members_of = _zip_members if path.suffix.lower() == ".zip" else _tar_members
     for name, size, source in members_of(path):
-        parts = [part for part in re.split(r"[/\\]", name) if part not in ("", ".")]
+        # In a misread Asian name, a backslash is half of a character.
+        separators = "/" if "/" in name and not name.isascii() else r"[/\\]"
+        parts = [part for part in re.split(separators, name) if part not in ("", ".")]
         if ".." in parts or re.match(r"[/\\]|[A-Za-z]:[/\\]", name):
             raise DataError(f"It holds a path outside itself, {name!r}; pack it again without.")
         if (start := target.tell()) + size > limit:
@@ -32,11 +36,13 @@ def unpack(path: Path, is_litter: Callable[[str], bool], target: IO[bytes]) -> l
 
 
 def _zip_members(path: Path) -> Iterator[tuple[str, int, IO[bytes]]]:
-    try:  # macOS writes names in UTF-8 without saying so.
-        archive = zipfile.ZipFile(path, metadata_encoding="utf-8")
-    except UnicodeDecodeError:
-        archive = zipfile.ZipFile(path)
-    with archive:
+    with zipfile.ZipFile(path) as archive:  # Most programs write names in their system's encoding.
+        names = [
+            own.filename.encode("cp437") for own in archive.infolist() if not own.flag_bits & _UTF_8
+        ]
+    foreign = [part for name in names for part in name.split(b"/") if not part.isascii()]
+    encoding = encoding_of(b" ".join(foreign), ZIP_NAMES)
+    with zipfile.ZipFile(path, metadata_encoding=encoding) as archive:
         for member in archive.infolist():
             try:
                 source = archive.open(member)

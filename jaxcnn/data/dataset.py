@@ -1,96 +1,30 @@
-"""Labelled images, and their division into a part to train on and parts to judge by."""
+"""Labelled images, divided into a part to train on and parts to judge by."""
 
 import logging
-import zlib
 from dataclasses import dataclass, field, replace
 from functools import cached_property
-from typing import Any
+from itertools import repeat
+from typing import Any, Self
 
 import numpy as np
 from numpy.typing import ArrayLike
 
+from jaxcnn.data import holdout
+from jaxcnn.data.duplicates.groups import Groups, find_groups, near_copies
 from jaxcnn.data.handwriting.pen import Pen
-from jaxcnn.data.images import as_images
-from jaxcnn.data.labels import listing, number_classes, positions_in
-from jaxcnn.data.storage import chunks, joined
+from jaxcnn.data.images import converted, extremes, is_on_byte_scale, range_around
+from jaxcnn.data.labels import listing, number_classes
+from jaxcnn.data.preprocess import Preprocess
+from jaxcnn.data.record import TrainingRecord
+from jaxcnn.data.split import Split
 from jaxcnn.errors import DataError, require_type
+from jaxcnn.tables import format_csv
 
 log = logging.getLogger(__name__)
 
-TEST_SHARE, MOST_TEST_IMAGES = 0.2, 10_000  # where the data has no test split
-VALIDATION_SHARE = 0.1
-
-
-@dataclass(frozen=True, eq=False)
-class Split:
-    """uint8 NHWC `images`, and for each the position of its class in `classes`."""
-
-    images: np.ndarray
-    labels: np.ndarray
-    classes: tuple[str, ...]
-    white: int | None = None  # 1 or 255, if the images were given as floats
-
-    def __post_init__(self) -> None:
-        (images, white), labels = as_images(self.images, self.white), np.asarray(self.labels)
-        if labels.shape != (len(images),) or labels.dtype.kind not in "iu":
-            raise DataError(
-                f"{len(images)} images need {len(images)} whole-number labels, "
-                f"not {labels.dtype} labels of shape {labels.shape}."
-            )
-        wrong = np.flatnonzero((labels < 0) | (labels >= len(self.classes)))
-        if len(wrong):
-            raise DataError(
-                f"Image {wrong[0]} has the label {labels[wrong[0]]}, but with "
-                f"{len(self.classes)} classes, labels run from 0 to {len(self.classes) - 1}."
-            )
-        labels, classes = labels.astype(np.int32, copy=False), tuple(map(str, self.classes))
-        vars(self).update(images=images, labels=labels, classes=classes, white=white)
-
-    def __len__(self) -> int:
-        return len(self.labels)
-
-    def __getitem__(self, which: Any) -> "Split":
-        """The images that a slice, a mask or an array of positions selects."""
-        if isinstance(which, slice):
-            return replace(self, images=self.images[which], labels=self.labels[which])
-        rows = np.atleast_1d(np.arange(len(self))[which])
-        images = joined(chunks(self.images, rows), self.images.shape[1:])
-        return replace(self, images=images, labels=self.labels[rows])
-
-    def __repr__(self) -> str:
-        return f"<Split of {len(self)} images of shape {self.images.shape[1:]}>"
-
-    def relabelled(self, classes: tuple[str, ...]) -> "Split":
-        """The same images, labelled by position in other `classes`, which are matched by name."""
-        position = positions_in(classes, [self.classes[label] for label in np.unique(self.labels)])
-        table = np.array([position.get(name, -1) for name in self.classes], int)
-        return replace(self, labels=table[self.labels], classes=classes)
-
-    def divided(self, share: float | None = None) -> tuple["Split", "Split"]:
-        """The rest, and a `share` of each class; by default that of a test split.
-
-        Images are taken in the order of a hash of their pixels. So equal images stay together,
-        and the choice depends on no file's name or place.
-        """
-        share = share or min(TEST_SHARE, MOST_TEST_IMAGES / max(len(self), 1))
-        hashes = self._hashes()
-        sizes = np.bincount(self.labels, minlength=1)
-        wanted = np.diff(np.rint(share * sizes.cumsum()), prepend=0).clip(1)
-        chosen = []
-        for own, count in zip(np.split(hashes[self.labels.argsort()], sizes.cumsum()), wanted):
-            values, first = np.unique(np.sort(own), return_index=True)
-            chosen.append(values[:-1][first[:-1] < count])  # The last always stays to train on.
-        held_out = np.isin(hashes, np.concatenate(chosen))
-        return self[~held_out], self[held_out]
-
-    def fingerprint(self) -> str:
-        """Changes if any pixel, label or class name does."""
-        names = repr((self.classes, self.images.shape)).encode()
-        return f"{zlib.crc32(self._hashes().tobytes() + self.labels.tobytes() + names):08x}"
-
-    def _hashes(self) -> np.ndarray:
-        parts = map(np.ascontiguousarray, chunks(self.images))
-        return np.fromiter((zlib.crc32(image) for part in parts for image in part), np.uint32)
+VALIDATION_FRACTION = 0.1
+IMAGES = "# images: "  # begins the line of config.flags that has their fingerprints
+_TITLES = {"val": "validation", "test": "test"}
 
 
 @dataclass(frozen=True, eq=False)
@@ -100,10 +34,12 @@ class Dataset:
     train: Split
     test: Split
     source: str = ""
-    validation: float = 0.0  # the share of the source's training images that became `test`
+    validation: float = 0.0  # the fraction of the source's training images that became `test`
     val: Split | None = None  # images to choose by, which are in neither of the others
     options: dict[str, Any] = field(default_factory=dict, repr=False)  # those of `load_data`
-    redrawn: Pen | None = None  # the form in which pictures were redrawn, if they were
+    decoded_with: Preprocess | None = field(default=None, repr=False)  # for picture files
+    # The source's other examples, each with its word in split.csv: test or excluded.
+    unused: tuple[tuple[str, Split], ...] = field(default=(), repr=False)
 
     def __post_init__(self) -> None:
         if len(self.classes) < 2 or not len(self.train):
@@ -111,7 +47,7 @@ class Dataset:
                 f"Training needs images of two classes or more, but there are {len(self.train):,} "
                 f"of {listing(self.classes) or 'none'}."
             )
-        for name in "test", "val":
+        for name in _TITLES:
             if (split := getattr(self, name)) is None:
                 continue
             if split.images.shape[1:] != self.shape:
@@ -119,6 +55,7 @@ class Dataset:
                     f"The training images have shape {self.shape} but the {name} images "
                     f"{split.images.shape[1:]}; make them the same."
                 )
+            split = split.rescaled(self.train.value_range, self.train.images.dtype)
             object.__setattr__(self, name, split.relabelled(self.classes))
 
     @property
@@ -137,38 +74,95 @@ class Dataset:
         x_test: ArrayLike | None = None,
         y_test: ArrayLike | None = None,
     ) -> "Dataset":
-        """Images as `as_images` takes them, with labels that are integers, strings or one-hot.
+        """Data from arrays in memory.
+
+        Args:
+            x_train: N×H×W or NHWC images, of any numeric type and range.
+            y_train: Their labels: integers, strings or one-hot rows.
+            x_test: Images to test on. By default about a fifth of the others is set aside.
+            y_test: Their labels.
 
         >>> images = np.zeros((3, 8, 8), np.uint8)
         >>> data = Dataset.from_arrays(images, [10, 2, 2], images, [2, 10, 10])
         >>> data.classes, data.test.labels.tolist()
         (('2', '10'), [0, 1, 1])
         """
-        if x_test is None:
-            return Dataset.from_split(labelled(x_train, y_train))
-        return Dataset(labelled(x_train, y_train), labelled(x_test, y_test))
+        train = Split(np.asarray(x_train), *number_classes(y_train))
+        if x_test is None or y_test is None:
+            if x_test is not None:
+                raise DataError("x_test needs its labels, y_test.")
+            return Dataset.from_split(train)
+        images = converted(x_test, train.value_range, train.images.dtype)
+        return Dataset(train, Split(images, *number_classes(y_test), train.value_range))
 
     @staticmethod
-    def from_split(everything: Split) -> "Dataset":
-        """Set a part of the images aside for testing."""
-        data = Dataset(*everything.divided())
-        tested = set(data.test.labels.tolist())
-        if rare := [name for label, name in enumerate(data.classes) if label not in tested]:
-            log.warning(f"Too few different images to test these classes: {listing(rare)}.")
-        log.info(f"There is no test split, so {len(data.test):,} images are set aside as one.")
-        return data
+    def from_split(everything: Split, keep_range: bool = False) -> "Dataset":
+        """Set a part of the images aside for testing. The rest decide the value range."""
+        groups = find_groups(everything)
+        held = holdout.for_testing(groups.keys, everything.labels)
+        data = Dataset(everything[~held], everything[held])
+        _tell_of_holdout(data, groups, everything.groups is not None)
+        if keep_range or is_on_byte_scale(everything.value_range):
+            return data
+        if is_on_byte_scale(value_range := range_around(*extremes(data.train.images))):
+            return data
+        return replace(data, train=replace(data.train, value_range=value_range))
 
-    def for_validation(self, share: float) -> "Dataset":
+    def for_validation(self, share: float) -> Self:
         """Set aside a `share` of the training images, always the same ones, as the test split."""
         train, held_out = self._holding_out(share)
-        return replace(self, train=train, test=held_out, validation=share, val=held_out)
+        unused = [("excluded" if self.validation else "test", self.test)]
+        unused += [("excluded", self.val)] if self.val and not self.validation else []
+        return replace(
+            self, train=train, test=held_out, validation=share, val=held_out,
+            unused=(*self.unused, *unused),
+        )  # fmt: skip
 
-    def with_val(self) -> "Dataset":
+    def with_val(self) -> Self:
         """With a `val` split: the source's own, or else a tenth of the training images."""
-        if self.val is not None:
-            return self
-        train, held_out = self._holding_out(VALIDATION_SHARE)
-        return replace(self, train=train, val=held_out)
+        return self if self.val is not None else self._with_own_val
+
+    def without_repeats(self) -> Self:
+        """Without the validation and test images that are exact copies of training images."""
+        data = self
+        for name, title in _TITLES.items():
+            if not (split := getattr(self, name)):
+                continue
+            is_copy = np.isin(split.hashes["exact"], self.train.hashes["exact"])
+            if count := is_copy.sum():
+                log.warning(
+                    f"{count:,} of the {len(split):,} {title} images are exact copies of training "
+                    "images, and are left out."
+                )
+                data = data.without(name, is_copy)
+            if (split := getattr(data, name)) and (count := near_copies(split, self.train).sum()):
+                log.warning(
+                    f"{count:,} of the {len(split):,} {title} images are near copies of training "
+                    "images. They stay where the source put them, and may raise the score."
+                )
+        return data
+
+    def without_seen(self, earlier: TrainingRecord) -> Self:
+        """Without the validation and test images that an earlier run was trained on."""
+        data = self
+        for name in "val", "test":
+            split = getattr(data, name)
+            seen = earlier.was_trained_on(split) if split else np.array(False)
+            # Early stopping needs some images, so those stay if no others would.
+            if seen.any() and not (seen.all() and split is data.val):
+                data = data.without(name, seen)
+            elif seen.any() and name == "val":
+                log.warning("The first weights were trained on all the validation images.")
+        return data
+
+    def without(self, name: str, mask: np.ndarray) -> Self:
+        """With some images of the split `name`, "val" or "test", excluded."""
+        split = getattr(self, name)
+        rest = split[~mask]
+        changes = {own: rest for own in _TITLES if getattr(self, own) is split}
+        if not rest and "val" in changes:
+            changes["val"] = None
+        return replace(self, **changes, unused=(*self.unused, ("excluded", split[mask])))
 
     @cached_property
     def fingerprints(self) -> str:
@@ -176,29 +170,73 @@ class Dataset:
         return ", ".join(f"{name} {split.fingerprint()}" for name, split in splits.items() if split)
 
     @cached_property
-    def pen(self) -> Pen | None:
-        """The form of the training images, if they are handwriting like MNIST's."""
-        if self.options.get("handwriting") is False:
-            return None
-        return self.redrawn or Pen.of(self.train.images)
+    def preprocess(self) -> Preprocess:
+        """How a run that is trained on these images must prepare further ones."""
+        images, chosen = self.train.images, self.decoded_with or Preprocess(self.shape)
+        own = replace(chosen, value_range=self.train.value_range, dtype=images.dtype.name)
+        may_be_writing = self.options.get("handwriting") is not False
+        if own.pen or not may_be_writing or not is_on_byte_scale(own.value_range):
+            return own
+        return replace(own, pen=Pen.of(images))
+
+    @cached_property
+    def record(self) -> TrainingRecord:
+        """What a run that is trained on these images remembers of them."""
+        parts = [("train", self.train), *([("val", self.val)] if self.val else [])]
+        parts += [*([] if self.validation else [("test", self.test)]), *self.unused]
+        rows = [("input", "label", "split")]
+        for word, own in parts:
+            rows += zip(own.names, np.array(own.classes, object)[own.labels], repeat(word))
+        val, test = ([own for word, own in parts if word == name] for name in _TITLES)
+        return TrainingRecord.of(self.train, val, test, format_csv(rows))
 
     def flags(self) -> dict[str, Any]:
         """The flags with which the command loads these images again."""
         return {"data": self.source or None, "validation": self.validation or None, **self.options}
 
-    def _holding_out(self, share: float) -> tuple[Split, Split]:
-        if not 0 < share < 1:
-            raise DataError(f"Cannot validate on {share:g}: give a share, such as 0.2 for a fifth.")
-        rest, held_out = self.train.divided(share)
-        if not len(held_out):
+    @cached_property
+    def _with_own_val(self) -> Self:
+        train, held_out = self._holding_out(VALIDATION_FRACTION)
+        return replace(self, train=train, val=held_out)
+
+    def _holding_out(self, fraction: float) -> tuple[Split, Split]:
+        if not 0 < fraction < 1:
+            raise DataError(
+                f"Cannot validate on {fraction:g}: give a share, such as 0.2 for a fifth."
+            )
+        held = holdout.fraction_of_each_class(self._keys(), self.train.labels, fraction)
+        if not held.any():
             raise DataError("Cannot validate: no class has two different training images.")
-        return rest, held_out
+        return self.train[~held], self.train[held]
+
+    def _keys(self) -> np.ndarray:
+        return holdout.protected(find_groups(self.train).keys, self.train.labels)
 
 
 def require_dataset(data: object) -> None:
     require_type(data, Dataset, "jc.load_data(path) or jc.Dataset.from_arrays(images, labels)")
 
 
-def labelled(images: ArrayLike, labels: Any) -> Split:
-    """A split whose classes are the different `labels`, sorted."""
-    return Split(np.asarray(images), *number_classes(labels))
+def _tell_of_holdout(data: Dataset, groups: Groups, has_group_column: bool) -> None:
+    total = len(groups.keys)
+    if count := groups.alike.sum():
+        log.warning(
+            f"{count:,} of the {total:,} pictures look alike whatever their class, so only their "
+            "closest copies can be kept on one side. If several show one object or scene, list "
+            "them in a table and pass --group_column."
+        )
+    tested = set(data.test.labels.tolist())
+    rare = [name for label, name in enumerate(data.classes) if label not in tested]
+    sizes = np.bincount(data.train.labels, minlength=len(data.classes))
+    cause = "the images of each look alike, as exact or near copies do"
+    if np.delete(sizes, list(tested)).max(initial=0) < 2:
+        cause = "each has only one image"
+    elif has_group_column:
+        cause = "the images of each are in one group, or look alike"
+    if not tested:
+        log.warning(f"No class can be tested: {cause}. Add different images to get a score.")
+        return
+    if rare:
+        log.warning(f"These classes cannot be tested, since {cause}: {listing(rare)}.")
+    copies = f" The {groups.copies:,} that have copies stay with them." if groups.copies else ""
+    log.info(f"There is no test split, so {len(data.test):,} images are set aside as one.{copies}")

@@ -1,12 +1,19 @@
 """Public data sets, fetched once into the cache."""
 
+import itertools
+import logging
+import time
 from dataclasses import dataclass
 from pathlib import Path
 
 from jaxcnn.cache import cache_folder
-from jaxcnn.data.progress import Quarters
+from jaxcnn.data.progress import Progress
 from jaxcnn.errors import DataError
 
+log = logging.getLogger(__name__)
+
+_TIMEOUTS = 15, 60  # seconds to connect, and of silence
+_PAUSES = 0, 0.5, 1.5  # seconds before each try of a mirror
 IDX_FILES = (
     "train-images-idx3-ubyte.gz",
     "train-labels-idx1-ubyte.gz",
@@ -62,6 +69,11 @@ DOWNLOADS = {
 }
 
 
+def class_names(source: object) -> tuple[str, ...]:
+    """Those that the labels of a named data set stand for, if they are not the digits."""
+    return DOWNLOADS[source].classes if isinstance(source, str) and source in DOWNLOADS else ()
+
+
 def fetch(name: str) -> Path:
     """The folder or archive that holds the named data set, after downloading whatever it lacks."""
     import pooch
@@ -69,15 +81,18 @@ def fetch(name: str) -> Path:
     download, folder = DOWNLOADS[name], cache_folder(name)
     files = download.files
     for file, checksum in zip(files, download.checksums):
-        for mirror in download.mirrors:
-            http = pooch.HTTPDownloader(Quarters(file, "bytes"), chunk_size=1 << 16, timeout=10)
+        for pause, mirror in itertools.product(_PAUSES, download.mirrors):
+            time.sleep(pause)
+            progress = Progress(file, 0, "bytes")
+            http = pooch.HTTPDownloader(progress, chunk_size=1 << 14, timeout=_TIMEOUTS)
             try:
                 pooch.retrieve(mirror + file, f"md5:{checksum}", file, folder, downloader=http)
                 break
             except OSError as error:
-                reason = type(error).__name__
+                reason = error.strerror or type(error).__name__
             except ValueError:
                 reason = "its checksum is wrong"
+            log.info(f"Could not fetch {mirror}{file} ({reason}).")
         else:
             raise DataError(
                 f"Cannot download {file} into {folder} ({reason}). Fetch {', '.join(files)} from "

@@ -5,6 +5,7 @@ import io
 import logging
 import lzma
 import os
+import re
 import tarfile
 import zipfile
 import zlib
@@ -24,6 +25,12 @@ from jaxcnn.hints import did_you_mean_path
 log = logging.getLogger(__name__)
 
 _LITTER = {"__macosx", "__pycache__", "thumbs.db", "desktop.ini", "$recycle.bin", "@eadir"}
+_RUN_FILES = (
+    *("config.flags", "metrics.jsonl", "split.csv", "report.html", "tensorboard"),
+    *("model.safetensors", "checkpoint.safetensors", "model.onnx"),
+)
+_SUFFIXES = "jpg jpeg jpe jfif png webp tif tiff bmp gif pbm pgm ppm pnm jp2 tga avif heic heif"
+PICTURES = frozenset(_SUFFIXES.split())
 _DAMAGE = (
     EOFError,
     gzip.BadGzipFile,
@@ -54,6 +61,15 @@ class File(NamedTuple):
         """In lower case, without the full stop, and disregarding a last `.gz`."""
         return self.name.lower().removesuffix(".gz").rpartition(".")[2]
 
+    @property
+    def stem(self) -> str:
+        return self.name.rpartition(".")[0]
+
+    @property
+    def path(self) -> str:
+        """From the folder or archive that was listed."""
+        return "/".join(self.parts)
+
     def __str__(self) -> str:
         pieces = (self.root.rstrip(os.sep), *self.parts) if self.root else self.parts
         return os.sep.join(pieces)  # noqa: PTH118 (a Path takes as long as reading a small file)
@@ -73,19 +89,21 @@ class File(NamedTuple):
             yield gzip.GzipFile(fileobj=raw) if is_packed else raw
 
 
-def list_files(path: Path) -> list[File]:
-    """All but hidden files, what systems leave lying about, and saved runs."""
+def list_files(path: Path, quiet: bool = False) -> list[File]:
+    """All but hidden files, what systems leave lying about, and what jaxcnn has saved."""
     if path.is_dir():
-        return _walk(str(path), (), ())
+        return _without_runs(_walk(str(path), (), (), quiet))
     file = File.at(path)
     if not archives.NAME.fullmatch(path.name):
         return [file]
     unpack = partial(archives.unpack, path, _is_litter)
     content, members = cached(path.resolve(), file.version, unpack)
-    return [
-        File(str(path), tuple(parts), end - start, file.version, content[start:end])
-        for parts, start, end in sorted(members)
-    ]
+    return _without_runs(
+        [
+            File(str(path), tuple(parts), end - start, file.version, content[start:end])
+            for parts, start, end in sorted(members)
+        ]
+    )
 
 
 @contextmanager
@@ -106,23 +124,37 @@ def reading(source: Path | File) -> Iterator[None]:
         raise DataError(f"{error.filename or source}: {error.strerror or error}.") from None
 
 
-def _walk(root: str, parts: tuple[str, ...], above: tuple[Path, ...]) -> list[File]:
+def _walk(root: str, parts: tuple[str, ...], above: tuple[Path, ...], quiet: bool) -> list[File]:
     folder = Path(root, *parts)
     with os.scandir(folder) as scan:
         entries = {entry.name: entry for entry in scan if not _is_litter(entry.name)}
-    if folder.resolve() in above or (parts and "config.flags" in entries):
+    if folder.resolve() in above:
         return []
-    if parts and not entries:
+    if parts and not entries and not quiet:
         log.warning(f"{folder} is empty.")
     files = []
     for name in sorted(entries):
         if (entry := entries[name]).is_file():
             files.append(_on_disk(root, (*parts, name), entry.stat()))
         elif entry.is_dir():
-            files += _walk(root, (*parts, name), (*above, folder.resolve()))
+            files += _walk(root, (*parts, name), (*above, folder.resolve()), quiet)
         elif entry.is_symlink():  # A broken link is reported if it is read.
             files.append(File(root, (*parts, name), 0, 0))
     return files
+
+
+def _without_runs(files: list[File]) -> list[File]:
+    """Only a run's own files go: it may have been saved into a folder of pictures."""
+    runs = {file.parts[:-1] for file in files if file.name in ("config.flags", "model.safetensors")}
+    ours = {(*folder, name) for folder in runs for name in _RUN_FILES}
+    ours |= {(*folder[:-1], "sweep.png") for folder in runs}
+    explained = {file.parts[:-1] for file in files if file.name == "000-overview.png"}
+
+    def is_ours(parts: tuple[str, ...]) -> bool:
+        is_explanation = parts[:-1] in explained and re.fullmatch(r"\d{3}-.+\.png", parts[-1])
+        return bool(is_explanation or parts in ours or parts[:-1] in ours)
+
+    return [file for file in files if not is_ours(file.parts)] if ours or explained else files
 
 
 def _on_disk(root: str, parts: tuple[str, ...], status: os.stat_result) -> File:

@@ -2,25 +2,28 @@
 
 import logging
 from collections.abc import Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from itertools import groupby
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 
-from jaxcnn.data.files import File, list_files, reading
-from jaxcnn.data.images import as_images
+from jaxcnn.data.files import PICTURES, File, list_files, reading
 from jaxcnn.data.labels import listing, natural_order
-from jaxcnn.data.load import Source, Taker
-from jaxcnn.data.readers import idx, read_parts
-from jaxcnn.data.readers.folders import PICTURES
-from jaxcnn.data.readers.part import Part
-from jaxcnn.data.storage import chunks, joined
+from jaxcnn.data.manifest import Choices, Manifest
+from jaxcnn.data.parallel import each_picture, unreadable
+from jaxcnn.data.preprocess import Preprocess
+from jaxcnn.data.readers import idx, read_manifests
+from jaxcnn.data.readers.containers import SUFFIXES
+from jaxcnn.data.sources import Source
+from jaxcnn.data.storage import concatenated
+from jaxcnn.data.table import TABLES
 from jaxcnn.errors import DataError
 
 log = logging.getLogger(__name__)
 
-_ARRAYS = ("csv", "tsv", "npz", "npy", "mat", "bin")
+Item = File | Manifest  # a picture, or an array of images
 
 
 @dataclass(frozen=True, eq=False)
@@ -28,80 +31,118 @@ class Inputs:
     names: list[str]  # a file's, followed by [position] if it holds several images
     images: np.ndarray  # as the run takes them
     rows: list[int] | None = None  # for `several`: on which line of its page each symbol stands
-    is_pixel_table: bool = False
+    ids: tuple[str, list[str]] | None = None  # for one CSV of pixels: a heading, and each row's id
+    errors: tuple[str, ...] = ()  # a message for each file that could not be read
 
 
-def read_images(run: Taker, *sources: Source, several: bool = False) -> Inputs:
+def read_images(run: Any, *sources: Source, several: bool = False, strict: bool = True) -> Inputs:
     """The images in picture files, folders, archives, tables and arrays, prepared for the run.
 
-    With `several`, each picture is a page, and each separate symbol on it becomes an image.
+    Args:
+        run: The run that is to take them.
+        *sources: Their paths.
+        several: Whether each picture is a page, on which each separate symbol becomes an image.
+        strict: Whether a file that cannot be read is an error. Otherwise it is left out, and
+            named in the result's `errors`.
     """
-    found = [item for source in sources for item in _items(Path(source).expanduser())]
-    if several:
-        return _symbols(found, run)
-    names: list[str] = []
-    arrays = []
-    for are_pictures, group in groupby(found, lambda item: isinstance(item, File)):
-        items: list = list(group)
-        if are_pictures:
-            from jaxcnn.data.decoding import Form, read_pictures
-
-            names += map(str, items)
-            arrays.append(read_pictures(items, Form(run.input_shape, run.pen)))
-        for part in () if are_pictures else items:
-            arrays.append(_fitting(part, run))
-            names += [f"{part.origin}[{index}]" for index in range(len(part.images))]
-    pieces = (piece for array in arrays for piece in chunks(array))
-    images = arrays[0] if len(arrays) == 1 else joined(pieces, run.input_shape)
-    is_table = len(found) == 1 and isinstance(found[0], Part) and ".csv" in found[0].origin.lower()
-    return Inputs(names, images, is_pixel_table=is_table)
+    return prepare_inputs(run.preprocess, *find_inputs(sources), several=several, strict=strict)
 
 
-def _items(path: Path) -> Iterator[File | Part]:
+def find_inputs(sources: Any) -> tuple[list[Item], list[str]]:
+    """What the sources hold, and a message for each one that cannot be read."""
+    items: list[Item] = []
+    errors = []
+    for source in sources:
+        try:
+            items += _items(Path(source).expanduser())
+        except DataError as error:
+            errors.append(str(error))
+    return items, errors
+
+
+def prepare_inputs(
+    preprocess: Preprocess, items: list[Item], errors: list[str], several: bool, strict: bool
+) -> Inputs:
+    """As `read_images`, for what `find_inputs` has found."""
+    inputs = (_symbols if several else _images)(items, preprocess, errors := list(errors))
+    if errors and (strict or inputs is None):
+        raise unreadable(errors)
+    if inputs is None:
+        raise DataError("Give some pictures, or a table or array of images.")
+    return replace(inputs, errors=tuple(errors))
+
+
+def _items(path: Path) -> Iterator[Item]:
     with reading(path):
         files = list_files(path)
         is_single = len(files) == 1 and path == Path(str(files[0]))
-        if is_single and files[0].suffix not in _ARRAYS and idx.set_of(path.name) is None:
+        is_data = is_single and files[0].suffix in (*TABLES, *SUFFIXES, "bin")
+        if is_single and not is_data and idx.set_of(path.name) is None:
             yield files[0]  # A picture that is named outright may have any suffix.
         elif pictures := [file for file in files if file.suffix in PICTURES]:
             if others := [file.name for file in files if file.suffix not in PICTURES]:
                 log.warning(f"Left out of {path}, as no picture: {listing(others, 5)}.")
             yield from sorted(pictures, key=lambda file: natural_order(str(file)))
-        elif parts := read_parts(files):
-            part = next((part for part in parts if part.role == "test"), parts[0])
-            yield from part.images if isinstance(part.images, list) else [part]
+        elif found := read_manifests(files, Choices(needs_labels=False)):
+            manifest = next((own for own in found if "test" in own.splits), found[0])
+            yield from manifest.images if isinstance(manifest.images, list) else [manifest]
         else:
             raise DataError("It holds no pictures, and no table or array of images.")
 
 
-def _fitting(part: Part, run: Taker) -> np.ndarray:
-    with reading(Path(part.origin)):
-        images, _ = as_images(np.asarray(part.images), run.white)
-        if not len(images):
+def _images(items: list[Item], preprocess: Preprocess, errors: list[str]) -> Inputs | None:
+    names: list[str] = []
+    arrays = []
+    for are_pictures, group in groupby(items, lambda item: isinstance(item, File)):
+        own: list = list(group)
+        if are_pictures:
+            from jaxcnn.data.decoding import read_pictures  # which needs Pillow
+
+            failures: dict[int, str] = {}
+            arrays.append(read_pictures(own, preprocess, failures))
+            names += [str(file) for position, file in enumerate(own) if position not in failures]
+            errors += failures.values()
+        for manifest in () if are_pictures else own:
+            try:
+                arrays.append(_fitting(manifest, preprocess))
+                names += [f"{manifest.origin}[{row}]" for row in range(len(manifest))]
+            except DataError as error:
+                errors.append(str(error))
+    ids = None
+    if (
+        len(items) == 1
+        and isinstance(table := items[0], Manifest)
+        and ".csv" in table.origin.lower()
+    ):
+        ids = table.ids or ("ImageId", [str(row + 1) for row in range(len(table))])
+    return Inputs(names, concatenated(arrays), ids=ids) if names else None
+
+
+def _fitting(manifest: Manifest, preprocess: Preprocess) -> np.ndarray:
+    with reading(Path(manifest.origin)):
+        if not len(manifest):
             raise DataError("It holds no images.")
-        if (shape := images.shape[1:]) != run.input_shape:
-            raise DataError(f"Its images have shape {shape}, but the run takes {run.input_shape}.")
-    return images
+        return preprocess.checked(manifest.pixels(preprocess.value_range, preprocess.dtype))
 
 
-def _symbols(pages: list, run: Taker) -> Inputs:
-    from jaxcnn.data import parallel, pictures
+def _symbols(pages: list, preprocess: Preprocess, errors: list[str]) -> Inputs | None:
     from jaxcnn.data.handwriting import ink
+    from jaxcnn.data.pictures import in_8_bits
 
-    if (pen := run.pen) is None or not all(isinstance(page, File) for page in pages):
+    if (pen := preprocess.pen) is None or not all(isinstance(page, File) for page in pages):
         raise DataError("Reading several symbols takes pictures, and a run for handwriting.")
 
-    shape = run.input_shape  # The run itself stays out of what goes to other processes.
-
     def rows_on(content: bytes) -> list[list[np.ndarray]]:
-        blank = np.full(shape, 255 * pen.dark, np.uint8)
-        return ink.rows_of_symbols(pictures.decode(content, ink.SIDE), shape, pen) or [[blank]]
+        page, shape = in_8_bits(preprocess.decode(content).pixels), preprocess.shape
+        return ink.rows_of_symbols(page, shape, pen) or [[np.full(shape, 255 * pen.dark, np.uint8)]]
 
     names, images, numbers = [], [], []
-    read = [rows for group in parallel.each_picture(pages, rows_on) for rows in group]
-    for page, rows in zip(pages, read):
+    failures: dict[int, str] = {}
+    read = [rows for group in each_picture(pages, rows_on, failures=failures) for rows in group]
+    errors += failures.values()
+    for page, rows in zip([page for n, page in enumerate(pages) if n not in failures], read):
         symbols = [(number, image) for number, row in enumerate(rows) for image in row]
         names += [f"{page}[{index}]" for index in range(len(symbols))]
         numbers += [number for number, _ in symbols]
         images += [image for _, image in symbols]
-    return Inputs(names, np.stack(images), numbers)
+    return Inputs(names, np.array(images, preprocess.dtype), numbers) if names else None

@@ -8,6 +8,7 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from jaxcnn.errors import DataError
+from jaxcnn.tables import printable
 
 
 def number_classes(labels: ArrayLike) -> tuple[np.ndarray, tuple[str, ...]]:
@@ -40,23 +41,48 @@ def number_classes(labels: ArrayLike) -> tuple[np.ndarray, tuple[str, ...]]:
 
 
 def positions_in(classes: Sequence[str], present: Sequence[str]) -> dict[str, int]:
-    """Each class's position by its name, also without spaces around it. Refuses other names."""
-    known = {name.strip(): index for index, name in enumerate(classes)}
-    known |= {name: index for index, name in enumerate(classes)}
-    if unknown := [name for name in present if name not in known]:
+    """The position of each `present` name among the classes, however it is spelled."""
+    exact = {name: index for index, name in enumerate(classes)}
+    loose = {class_key(name): index for index, name in enumerate(classes)}
+    found = {name: exact.get(name, loose.get(class_key(name), -1)) for name in present}
+    if unknown := [name for name in present if found[name] < 0]:
         raise DataError(
             f"These images have classes that are not trained on: {listing(unknown)}. "
             f"The training classes are {listing(classes)}."
         )
-    return known
+    return found
+
+
+def class_key(name: str) -> str:
+    """What the spellings of one class have in common. A single letter keeps its case.
+
+    >>> [class_key(name) for name in (" Cat", "007", "A")]
+    ['cat', '7', 'A']
+    """
+    name = " ".join(unicodedata.normalize("NFC", name).split())
+    return name.lstrip("0") or "0" if name.isdecimal() else name.casefold() if name[1:] else name
+
+
+def as_names(labels: ArrayLike) -> np.ndarray:
+    """The class name of each of the labels that `number_classes` takes."""
+    positions, classes = number_classes(labels)
+    return np.array(classes, str)[positions]
+
+
+def is_same_partition(first: ArrayLike, second: ArrayLike) -> bool:
+    """Whether two lists of labels make the same classes, by whatever names."""
+    pairs = set(zip(np.asarray(first).tolist(), np.asarray(second).tolist()))
+    return len(pairs) == len({a for a, _ in pairs}) == len({b for _, b in pairs})
 
 
 def natural_order(name: str) -> tuple:
     """A sort key under which 2 comes before 10."""
+    if re.fullmatch(r"-\d{1,99}", name):
+        return ["", int(name)], name
     pieces = re.split(r"(\d{1,99})", name.casefold())
     return [int(piece) if index % 2 else piece for index, piece in enumerate(pieces)], name
 
 
 def listing(names: Sequence[str], most: int = 12) -> str:
     more = f" and {len(names) - most:,} more" if len(names) > most else ""
-    return ", ".join(names[:most]) + more
+    return printable(", ".join(names[:most])) + more

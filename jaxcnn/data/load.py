@@ -1,46 +1,28 @@
 """From a name or a path to labelled images."""
 
 import logging
-import os
+from collections.abc import Sequence
 from dataclasses import replace
 from pathlib import Path
-from typing import Protocol
+from typing import Any
 
-import numpy as np
-
-from jaxcnn.data.dataset import Dataset, Split
-from jaxcnn.data.download import DOWNLOADS, fetch
-from jaxcnn.data.files import File, list_files, reading
+from jaxcnn.data.dataset import Dataset
+from jaxcnn.data.download import class_names
+from jaxcnn.data.files import reading
 from jaxcnn.data.handwriting.pen import Pen
-from jaxcnn.data.labels import listing, number_classes, positions_in
-from jaxcnn.data.readers import idx, read_parts
-from jaxcnn.data.readers.part import Part
+from jaxcnn.data.labels import listing, natural_order, positions_in
+from jaxcnn.data.layout.reading import KEYWORDS
+from jaxcnn.data.manifest import Choices, Manifest
+from jaxcnn.data.preparing import read_splits
+from jaxcnn.data.preprocess import Preprocess
+from jaxcnn.data.sources import Examples, Source, canonical, find_examples, locate
+from jaxcnn.data.split import Split
 from jaxcnn.errors import DataError
-from jaxcnn.hints import did_you_mean_path
 
 log = logging.getLogger(__name__)
 
-Source = str | os.PathLike[str]
-BUILT_IN = ("mnist-mini", "digits5x5")
-NAMES = (*BUILT_IN, *DOWNLOADS)
 IMAGE_SIZE = 64
-_KINDS = (
-    "Give a folder or an archive with a folder of pictures for each class, a CSV, .npz or .mat "
-    f"file, IDX or CIFAR-10 files, or one of {', '.join(NAMES)}."
-)
-
-
-class Taker(Protocol):
-    """What images are prepared for: a run."""
-
-    @property
-    def input_shape(self) -> tuple[int, ...]: ...
-    @property
-    def classes(self) -> tuple[str, ...]: ...
-    @property
-    def pen(self) -> Pen | None: ...
-    @property
-    def white(self) -> int | None: ...
+GLYPHS = "digits5x5"  # Its five glyphs are there to be memorised, so they are its test set too.
 
 
 def load_data(
@@ -48,12 +30,23 @@ def load_data(
     *,
     image_size: int | None = None,
     handwriting: bool | None = None,
-    like: Taker | None = None,
+    like: Any = None,
+    labels: Source | None = None,
+    label_column: str | None = None,
+    group_column: str | None = None,
 ) -> Dataset:
-    """A data set by one of the NAMES, or from a folder, an archive or a file.
+    """Read labelled images, and divide them into splits.
 
-    Picture files are scaled down to about `image_size` pixels a side, 64 by default; or with
-    `handwriting` redrawn as MNIST's digits are; or prepared as the run `like` prepares them.
+    Args:
+        source: A folder, an archive or a file; or mnist-mini, digits5x5, mnist, fashion-mnist or
+            cifar10.
+        image_size: Pictures are scaled down to an area of at most this squared. Default: 64.
+        handwriting: Whether to redraw pictures as MNIST's digits are.
+        like: A run whose way of preparing pictures to use, in place of `image_size`.
+        labels: The table that holds the labels; or "folders", "subfolders" or "names", to take
+            them from the pictures' paths. By default they are searched for.
+        label_column: The column with the labels, or one-hot columns with commas between them.
+        group_column: A column, such as a patient's id, whose rows stay on one side of a split.
 
     >>> data = load_data("mnist-mini")
     >>> data.train.images.shape, len(data.test), data.classes[:3]
@@ -61,106 +54,73 @@ def load_data(
     """
     if image_size is not None and image_size < 1:
         raise DataError(f"image_size must be 1 or more, not {image_size}.")
-    form: tuple[tuple[int, ...], Pen | None] | int = image_size or IMAGE_SIZE
+    choices = choices_of(labels, label_column, group_column)
+    form: Preprocess | int = image_size or IMAGE_SIZE
     if like is not None:
-        form = like.input_shape, None if handwriting is False else like.pen
+        form = like if isinstance(like, Preprocess) else like.preprocess
+        form = replace(form, pen=None) if handwriting is False else form
     elif handwriting:
-        form = (28, 28, 1), Pen()
-    path = locate(source)
-    with reading(path):
-        parts = _labelled_parts(path)
-        if "train" not in parts and len(parts) > 1:
-            raise DataError(f"It has only {listing(list(parts))} images; name the others train.")
-        for role in parts.keys() - {"train"} if len(parts) > 1 else ():
-            _check_classes(parts[role], number_classes(parts["train"].labels)[1])
-        splits = {role: _as_split(own, source) for role, own in _decoded(parts, form).items()}
-        data = _assembled(splits)
-    are_pictures = any(isinstance(part.images, list) for part in parts.values())
-    return replace(
-        data,
-        source=str(source if source in NAMES else path.resolve()),
-        options={"image_size": image_size, "handwriting": handwriting},
-        redrawn=form[1] if are_pictures and isinstance(form, tuple) else None,
-    )
-
-
-def load_test(source: Source, run: Taker, redraw: bool = True) -> tuple[Split, bool]:
-    """The test images, or else all of them; and whether it is the latter."""
-    path = locate(source)
-    with reading(path):
-        parts = _labelled_parts(path)
-        role = next(role for role in ("test", "val", "train") if role in parts)
-        _check_classes(parts[role], run.classes)
-        form = run.input_shape, run.pen if redraw else None
-        (part,) = _decoded({role: parts[role]}, form).values()
-        return _as_split(part, source), len(parts) == 1
-
-
-def locate(source: Source) -> Path:
-    if source in BUILT_IN:
-        return Path(__file__).parent / "builtin" / f"{source}.npz"
-    if isinstance(source, str) and source in DOWNLOADS:
-        return fetch(source)
-    if not os.path.lexists(path := Path(source).expanduser()) or not str(source):
-        remedy = did_you_mean_path(path, NAMES) or f" {_KINDS}"
-        raise DataError(f"{source}: There is no such data.{remedy}")
-    return path
-
-
-def _labelled_parts(path: Path) -> dict[str, Part]:
-    if path.is_file() and (name := idx.set_of(path.name)) is not None:
-        beside = sorted(path.parent.iterdir())
-        files = [File.at(other) for other in beside if idx.set_of(other.name) == name]
-    else:
-        files = list_files(path)
-    found = read_parts(files)
-    parts: dict[str, Part] = {}
-    for part in found:
-        if part.labels is None:
-            if len(found) == 1:
+        form = Preprocess((28, 28, 1), Pen())
+    # Weights that have seen only 8-bit pictures are no reason to flatten deeper ones.
+    may_be_deep = isinstance(like, Preprocess) and like.dtype == "uint8" and not like.pen
+    with reading(path := locate(source)):
+        examples = find_examples(source, path, choices)
+        if len(examples) > 1:
+            if "train" not in examples:
                 raise DataError(
-                    f"{part.origin}: It has no labels; `jaxcnn predict` reads such files."
+                    f"It has only {listing([*examples])} images; name the others train."
                 )
-            log.warning(f"Left out, as they have no labels: images in {part.origin}.")
-        elif (other := parts.setdefault(part.role or "train", part)) is not part:
-            raise DataError(f"Both {other.origin} and {part.origin} could be meant. Give one.")
-    if not parts:
-        problem = f"It has no labelled images among {listing([f.name for f in files], 3)}"
-        raise DataError(f"{problem if files else 'It is empty'}. {_KINDS}")
-    return parts
+            _check_classes(examples, _classes_of(examples["train"]))
+        splits, decoded_with = read_splits(examples, path, form, may_be_deep)
+        if classes := class_names(source):
+            splits = {name: split.relabelled(classes) for name, split in splits.items()}
+        if len(splits) == 1:
+            has_range = isinstance(form, Preprocess) and form.dtype == "float32"
+            data = Dataset.from_split(next(iter(splits.values())), keep_range=has_range)
+        else:
+            data = _assembled(splits) if source == GLYPHS else _assembled(splits).without_repeats()
+    options = {"image_size": image_size, "handwriting": handwriting, "labels": choices.labels}
+    options |= {"label_column": label_column, "group_column": group_column}
+    return replace(data, source=canonical(source), options=options, decoded_with=decoded_with)
 
 
-def _check_classes(part: Part, classes: tuple[str, ...]) -> None:
-    """Before its pictures are decoded, which may take long."""
-    if isinstance(part.images, list):
-        positions_in(classes, number_classes(part.labels)[1])
+def load_test(
+    source: Source, preprocess: Preprocess, classes: tuple[str, ...], choices: Choices
+) -> tuple[Split, bool]:
+    """The source's test images, or else all of them; and whether it is the latter."""
+    path = locate(source)
+    with reading(path):
+        examples = find_examples(source, path, choices)
+        name = [name for name in examples if name != "excluded"][-1]
+        _check_classes(own := {name: examples[name]}, classes)
+        split = read_splits(own, path, preprocess)[0][name]
+        split = split.rescaled(preprocess.value_range, preprocess.dtype).relabelled(classes)
+        preprocess.checked(split.images)
+    return split, len(examples) == 1
+
+
+def choices_of(
+    labels: Source | None, label_column: str | None, group_column: str | None
+) -> Choices:
+    """A table is named by its whole path, so that a run's flags find it from any folder."""
+    if labels is not None and labels not in KEYWORDS and Path(labels).expanduser().is_file():
+        labels = canonical(labels)
+    return Choices(None if labels is None else str(labels), label_column, group_column)
+
+
+def _check_classes(examples: Examples, classes: Sequence[str]) -> None:
+    """Before pictures are decoded, which may take long."""
+    for name in examples.keys() - {"excluded"}:
+        positions_in(classes, _classes_of(examples[name]))
+
+
+def _classes_of(manifests: list[Manifest]) -> list[str]:
+    return sorted({name for own in manifests for name in own.labels.tolist()}, key=natural_order)
 
 
 def _assembled(splits: dict[str, Split]) -> Dataset:
-    if len(splits) == 1:
-        return Dataset.from_split(*splits.values())
-    if "test" in splits:
-        return Dataset(splits["train"], splits["test"], val=splits.get("val"))
-    log.info("There is no test split, so the validation images serve as one.")
-    return Dataset(splits["train"], splits["val"])
-
-
-def _decoded(parts: dict[str, Part], form: tuple | int) -> dict[str, Part]:
-    """With pixels in place of picture files. They are read together, so as to get one shape."""
-    listed = {role: part for role, part in parts.items() if isinstance(part.images, list)}
-    if not listed:
-        return parts
-    from jaxcnn.data.decoding import Form, read_cached
-
-    files = [file for part in listed.values() for file in part.images]
-    pixels = read_cached(files, form if isinstance(form, int) else Form(*form))
-    pieces = np.split(pixels, np.cumsum([len(part.images) for part in listed.values()]))
-    return parts | {role: listed[role]._replace(images=own) for role, own in zip(listed, pieces)}
-
-
-def _as_split(part: Part, source: Source) -> Split:
-    with reading(Path(part.origin)):
-        labels, classes = number_classes(part.labels)
-        if isinstance(source, str) and source in DOWNLOADS and DOWNLOADS[source].classes:
-            classes = tuple(DOWNLOADS[source].classes[int(name)] for name in classes)
-        return Split(np.asarray(part.images), labels, classes, part.white)
+    unused = (("excluded", splits["excluded"]),) if "excluded" in splits else ()
+    if "test" not in splits:
+        log.info("There is no test split, so the validation images serve as one.")
+        return Dataset(splits["train"], splits["val"], unused=unused)
+    return Dataset(splits["train"], splits["test"], val=splits.get("val") or None, unused=unused)

@@ -10,7 +10,7 @@ from functools import partial
 from typing import Any
 
 from jaxcnn.data.files import File
-from jaxcnn.data.progress import Quarters
+from jaxcnn.data.progress import Progress
 from jaxcnn.errors import DataError
 
 _WORTH_PROCESSES = 1.0  # seconds of work; threads would only wait for Python's lock
@@ -18,20 +18,29 @@ _GROUP_SECONDS, _LARGEST_GROUP = 0.05, 1000
 
 
 def each_picture(
-    files: Sequence[File], work: Callable[[bytes], Any], join: Callable[[list], Any] = list
+    files: Sequence[File],
+    work: Callable[[bytes], Any],
+    join: Callable[[list], Any] = list,
+    failures: dict[int, str] | None = None,
 ) -> Generator[Any, None, None]:
-    """`work` on each file's content, with the results joined in groups. Names every bad file."""
-    progress, complaints = Quarters("Reading pictures", "files", len(files), patience=2), []
-    for count, results, failures in _in_groups(files, partial(_attempt, work, join)):
+    """`work` on each file's content, with the results joined in groups.
+
+    Bad files are all named in one error; or else left out, and noted in `failures` by position.
+    """
+    progress = Progress("Reading pictures", len(files), "files", patience=2)
+    complaints = {} if failures is None else failures
+    for count, results, own in _in_groups(files, partial(_attempt, work, join)):
+        complaints |= {progress.done + position: text for position, text in own.items()}
         progress.update(count)
-        complaints += failures
-        if not complaints:
+        if len(own) < count and (failures is not None or not complaints):
             yield results
-    if len(complaints) > 1:
-        heading = f"{len(complaints):,} pictures cannot be read. Mend or remove them:"
-        raise DataError("\n  ".join([heading, *complaints]))
-    if complaints:
-        raise DataError(complaints[0])
+    if complaints and failures is None:
+        raise unreadable(list(complaints.values()))
+
+
+def unreadable(complaints: list[str]) -> DataError:
+    heading = f"{len(complaints):,} files cannot be read. Mend or remove them:"
+    return DataError("\n  ".join([heading, *complaints]) if complaints[1:] else complaints[0])
 
 
 def _in_groups(files: Sequence[File], attempt: Callable) -> Iterator[Any]:
@@ -53,7 +62,10 @@ def _in_processes(files: Sequence[File], attempt: Callable, size: int) -> Iterat
 
     groups = [files[start : start + size] for start in range(0, len(files), size)]
     workers = min(loky.cpu_count(), len(groups), 16)
-    with loky.ProcessPoolExecutor(workers, initializer=_serve, initargs=(os.getpid(),)) as pool:
+    one_thread = {"OPENBLAS_NUM_THREADS": "1", "OMP_NUM_THREADS": "1"}
+    with loky.ProcessPoolExecutor(
+        workers, initializer=_serve, initargs=(os.getpid(),), env=one_thread
+    ) as pool:
         yield from pool.map(attempt, groups)
 
 
@@ -74,16 +86,16 @@ def _group(pace: float) -> int:
     return max(1, min(int(_GROUP_SECONDS / max(pace, 1e-9)), _LARGEST_GROUP))
 
 
-def _attempt(work: Callable, join: Callable, files: Sequence[File]) -> tuple[int, Any, list[str]]:
-    results, complaints = [], []
+def _attempt(work: Callable, join: Callable, files: Sequence[File]) -> tuple[int, Any, dict]:
+    results, complaints = [], {}
     with warnings.catch_warnings():
         warnings.filterwarnings("ignore", module="PIL")  # such as about a camera's odd EXIF data
-        for file in files:
+        for position, file in enumerate(files):
             try:
                 with file.open(buffering=0) as source:
                     results.append(work(source.read()))
             except OSError as error:
-                complaints.append(f"{file}: {error.strerror}.")
+                complaints[position] = f"{file}: {error.strerror}."
             except DataError as error:
-                complaints.append(f"{file}: {error}")
-    return len(files), None if complaints else join(results), complaints
+                complaints[position] = f"{file}: {error}"
+    return len(files), join(results) if results else None, complaints

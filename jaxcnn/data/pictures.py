@@ -1,66 +1,98 @@
-"""One picture file, decoded as a viewer would show it."""
+"""One picture file, decoded as a viewer would show it, but with all its levels."""
 
 import io
 from contextlib import suppress
+from typing import NamedTuple
 
 import numpy as np
 import simplejpeg
 from PIL import Image, ImageOps
 
+from jaxcnn.data.preprocess import BILINEAR
 from jaxcnn.errors import DataError
 
+LEAST_SIDE = 700  # Large pictures are halved only as long as so many pixels remain on each side.
 _LARGEST_PLAIN_JPEG = 128  # pixels a side
+_FILTER = Image.Resampling.BILINEAR
+_TIFF = b"II*\0", b"MM\0*", b"II+\0", b"MM\0+"
+_CMYK = 5  # as a TIFF's photometric interpretation
+# The axes to reverse for each EXIF orientation, after swapping them for 5 to 8.
+_REVERSED = {2: (1,), 3: (0, 1), 4: (0,), 6: (1,), 7: (0, 1), 8: (0,)}
 
 
-def decode(content: bytes, side: int | None = None) -> np.ndarray:
-    """Upright, opaque uint8 pixels of shape (height, width, 1 or 3).
+class Picture(NamedTuple):
+    pixels: np.ndarray  # upright and opaque, of shape (height, width, 1 or 3)
+    pages: int = 1  # in its file; this is the first
 
-    A JPEG may come out reduced, which is much faster, but to no less than `side` pixels a side.
-    """
+
+def decode(content: bytes, side: int = 0, resampling: str = BILINEAR) -> Picture:
+    """A large picture comes out shrunk, which is faster, but to no less than `side` a side."""
     # On a small JPEG, Pillow spends seven times as long on the header as on the pixels.
     if content.startswith(b"\xff\xd8") and b"Exif" not in content and b"<x:xmp" not in content:
         with suppress(ValueError, KeyError):  # Pillow has the last word on what is damaged.
             height, width, space, _ = simplejpeg.decode_jpeg_header(content)
             if max(height, width) <= _LARGEST_PLAIN_JPEG and space in ("Gray", "YCbCr"):
-                return simplejpeg.decode_jpeg(content, "GRAY" if space == "Gray" else "RGB")
+                return Picture(
+                    simplejpeg.decode_jpeg(content, "GRAY" if space == "Gray" else "RGB")
+                )
     if content[4:12] in (b"ftypheic", b"ftypheix", b"ftypmif1", b"ftypmsf1"):
         _admit_heic()
     try:
-        picture = Image.open(io.BytesIO(content))
-        if picture.width * picture.height > (Image.MAX_IMAGE_PIXELS or np.inf):
-            raise Image.DecompressionBombError
-        if picture.format == "EPS":  # That is a program, which Pillow would have Ghostscript run.
-            raise ValueError
-        if side:
-            picture.draft(None, (side, side))
-        ImageOps.exif_transpose(picture, in_place=True)
-        return np.atleast_3d(_opaque(picture))
+        deep, pages = _deep_tiff(content) if content.startswith(_TIFF) else (_deep_png(content), 1)
+        pixels = _with_pillow(content, side, resampling) if deep is None else deep
+        return Picture(_finite(np.atleast_3d(pixels)), pages)
+    except DataError:
+        raise
     except Image.DecompressionBombError:
-        raise DataError(
-            f"It has more than {Image.MAX_IMAGE_PIXELS:,} pixels; scale it down."
-        ) from None
-    except Exception:  # Pillow's decoders raise errors of every kind.
+        raise DataError(f"It has more than {_most_pixels():,} pixels; scale it down.") from None
+    except Exception:  # The decoders raise errors of every kind.
         raise DataError("It is damaged or not a picture; save it as PNG or JPEG.") from None
 
 
 def resize(pixels: np.ndarray, shape: tuple[int, ...]) -> np.ndarray:
-    """The whole picture, stretched to `shape`: (height, width, 1 or 3)."""
+    """The whole picture, stretched to (height, width, 1 or 3). Deep pixels become float32."""
+    height, width, channels = shape
+    if pixels.dtype != np.uint8:
+        planes = np.moveaxis(pixels, -1, 0).astype(np.float32, order="C")
+        resized = (Image.fromarray(plane).resize((width, height), _FILTER) for plane in planes)
+        image = np.dstack([*map(np.asarray, resized)])
+        return np.broadcast_to(image.mean(2, keepdims=True) if channels == 1 else image, shape)
     if pixels.shape == shape:
         return pixels
-    height, width, channels = shape
     picture = Image.fromarray(pixels[..., 0] if pixels.shape[2] == 1 else pixels)
-    picture = picture.convert("L" if channels == 1 else "RGB")
-    return np.asarray(picture.resize((width, height), Image.Resampling.BILINEAR)).reshape(shape)
+    picture = picture.convert("L") if channels == 1 else picture
+    image = np.atleast_3d(np.asarray(picture.resize((width, height), _FILTER)))
+    return image if image.shape == shape else image.repeat(channels, 2)
 
 
-def _opaque(picture: Image.Image) -> np.ndarray:
-    """The picture in eight bits, on a background against which what is drawn can be seen."""
+def in_8_bits(pixels: np.ndarray) -> np.ndarray:
+    """A deep picture as a viewer shows it, for a run that has no value range to go by."""
+    if pixels.dtype == np.uint8:
+        return pixels
+    whites = {"f": (1, 255), "i": (255,)}.get(pixels.dtype.kind, ())
+    white = next((white for white in whites if pixels.max() <= white), 65535)
+    return np.rint(pixels.astype(np.float32).clip(0, white) * (255 / white)).astype(np.uint8)
+
+
+def _with_pillow(content: bytes, side: int, resampling: str) -> np.ndarray:
+    picture = Image.open(io.BytesIO(content))
+    if picture.format == "EPS":  # That is a program, which Pillow would have Ghostscript run.
+        raise ValueError
+    size, least = picture.size, max(side, LEAST_SIDE) if resampling == BILINEAR else side
+    factor = next((n for n in (8, 4, 2) if min(size) // n >= least), 1)
+    # A JPEG's decoder gives the means of blocks almost for free. Other formats follow suit below.
+    picture.draft(None, (size[0] // factor, size[1] // factor))
+    is_shrunk = picture.size != size
+    ImageOps.exif_transpose(picture, in_place=True)
     if picture.mode.startswith(("I", "F")):
-        values = np.nan_to_num(np.asarray(picture, np.float32))
-        # Modes I and F do not say which value is white.
-        whites = {"F": (1, 255), "I": (255,)}.get(picture.mode, ())
-        white = next((white for white in whites if values.max() <= white), 65535)
-        return np.rint(values.clip(0, white) * (255 / white)).astype(np.uint8)
+        return np.asarray(picture)
+    opaque = _opaque(picture)
+    needs_shrinking = factor > 1 and not is_shrunk and resampling == BILINEAR
+    return np.asarray(opaque.reduce(factor) if needs_shrinking else opaque)
+
+
+def _opaque(picture: Image.Image) -> Image.Image:
+    """In grey or RGB, on a background against which what is drawn can be seen."""
     if picture.has_transparency_data:
         picture = picture.convert("RGBA")
         grey, opacity = np.moveaxis(np.asarray(picture.convert("LA")), -1, 0)
@@ -68,7 +100,60 @@ def _opaque(picture: Image.Image) -> np.ndarray:
         background = Image.new("RGBA", picture.size, "black" if is_white else "white")
         picture = Image.alpha_composite(background, picture)
     mode = "L" if picture.mode in ("1", "L") else "RGB"
-    return np.asarray(picture if picture.mode == mode else picture.convert(mode))
+    return picture if picture.mode == mode else picture.convert(mode)
+
+
+def _deep_png(content: bytes) -> np.ndarray | None:
+    """An opaque 16-bit PNG with several channels, of which Pillow would keep only 8 bits."""
+    if not content.startswith(b"\x89PNG") or content[24:26] not in (
+        b"\x10\2",
+        b"\x10\4",
+        b"\x10\6",
+    ):
+        return None
+    from imagecodecs import png_decode
+
+    header = Image.open(io.BytesIO(content))  # This checks its size.
+    pixels = png_decode(content)
+    if pixels.shape[2] != 3 and pixels[..., -1].min() < 65535:
+        return None
+    return _upright(pixels[..., : 1 if pixels.shape[2] == 2 else 3], header.getexif().get(274, 1))
+
+
+def _deep_tiff(content: bytes) -> tuple[np.ndarray | None, int]:
+    """The first page, unless it is an 8-bit one for Pillow; and the number of pages."""
+    import tifffile
+
+    with tifffile.TiffFile(io.BytesIO(content)) as file:
+        page = file.pages.first
+        pages = sum(not getattr(other, "is_reduced", False) for other in file.pages)
+        if page.dtype in (np.dtype(np.uint8), np.dtype(bool)) or page.photometric == _CMYK:
+            return None, pages
+        if page.imagelength * page.imagewidth > _most_pixels():
+            raise Image.DecompressionBombError
+        channels = page.samplesperpixel - sum(kind != 0 for kind in page.extrasamples)  # no alpha
+        if channels not in (1, 3):
+            raise DataError(f"It has {channels} bands, not 1 or 3. Save such images as one .npz.")
+        pixels = page.asarray()
+        pixels = np.atleast_3d(np.moveaxis(pixels, 0, -1) if page.axes == "SYX" else pixels)
+        return _upright(pixels[..., :channels], page.tags.valueof(274, 1)), pages
+
+
+def _upright(pixels: np.ndarray, orientation: int) -> np.ndarray:
+    pixels = pixels.swapaxes(0, 1) if orientation > 4 else pixels
+    return np.flip(pixels, _REVERSED.get(orientation, ()))
+
+
+def _finite(pixels: np.ndarray) -> np.ndarray:
+    """Maps mark missing values as NaN, or as the lowest float. They become the lowest value."""
+    if pixels.dtype.kind != "f" or (is_real := np.abs(pixels, dtype=float) < 1e30).all():
+        return pixels
+    return np.where(is_real, pixels, pixels[is_real].min() if is_real.any() else 0)
+
+
+def _most_pixels() -> float:
+    """Where Pillow refuses. At half of this it only warns."""
+    return 2 * (Image.MAX_IMAGE_PIXELS or np.inf)
 
 
 def _admit_heic() -> None:

@@ -1,26 +1,30 @@
-"""Progress of a download or a decoding, as a line on stderr for each quarter."""
+"""Progress of a download or a decoding, as lines on stderr."""
 
 import sys
 import time
 
+_SECONDS = 5  # between lines
 
-class Quarters:
+
+class Progress:
     """Has the methods that pooch expects. It keeps quiet for the first `patience` seconds."""
 
-    def __init__(self, title: str, unit: str, total: int = 0, patience: float = 0) -> None:
-        self.title, self.unit, self.total, self.done, self.quarters = title, unit, total, 0, 0
-        self.quiet_until = time.monotonic() + patience
+    def __init__(self, title: str, total: int, unit: str, patience: float = 0) -> None:
+        self.title, self.total, self.unit, self.done = title, total, unit, 0
+        self.due, self.has_spoken = time.monotonic() + patience, False
 
     def update(self, count: int) -> None:
-        self.done += count
-        quarters = min(4, 4 * self.done // self.total) if self.total else 0
-        if quarters > self.quarters and time.monotonic() >= self.quiet_until:
-            self.quarters = quarters
-            amount = f"{quarters / 4:.0%} of {self.total:,} {self.unit}"
-            print(f"{self.title}: {amount}", file=sys.stderr)
+        was_open, self.done = self.done < self.total, self.done + count
+        has_ended = was_open and self.done >= self.total
+        if time.monotonic() >= self.due or (has_ended and self.has_spoken):
+            self.due, self.has_spoken = time.monotonic() + _SECONDS, True
+            amount = f"{self.done:,}"
+            if self.total:
+                amount = f"{min(100, 100 * self.done // self.total)}% of {self.total:,}"
+            print(f"{self.title}: {amount} {self.unit}", file=sys.stderr)
 
     def reset(self) -> None:
-        self.done = 0
+        """pooch calls this at the end, and then counts the whole file again."""
 
     def close(self) -> None:
         pass

@@ -1,22 +1,24 @@
 """Arrays of any size: in memory if small, and otherwise in a file that is mapped into memory."""
 
-import hashlib
+import errno
 import json
 import mmap
 import os
 import tempfile
 import time
 import uuid
-from collections.abc import Callable, Iterable, Iterator
-from contextlib import suppress
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from contextlib import contextmanager, suppress
 from math import prod
 from pathlib import Path
 from typing import IO, Any
 
 import numpy as np
+import xxhash
+from numpy.typing import DTypeLike
 
 from jaxcnn.cache import cache_folder
-from jaxcnn.errors import DataError
+from jaxcnn.errors import DataError, Error
 
 IN_MEMORY = 64_000_000  # bytes
 _CHUNK = 4_000_000
@@ -28,50 +30,79 @@ Producer = Callable[[IO[bytes]], Any]
 
 def stored(produce: Producer) -> tuple[np.ndarray, Any]:
     """The bytes that `produce` writes, and what it returns."""
-    with tempfile.SpooledTemporaryFile(IN_MEMORY, dir=str(_folder())) as file:
+    with scratch_file() as file:
         facts = produce(file)
         size = file.tell()
         file.seek(0)
         if size > IN_MEMORY:
             return np.memmap(file, np.uint8, "r+", shape=size), facts
-        file.readinto(content := np.empty(size, np.uint8))  # type: ignore[arg-type]
+        file.readinto(content := np.empty(size, np.uint8))  # type: ignore[attr-defined]
     return content, facts
 
 
-def cached(subject: Any, version: Any, produce: Producer) -> tuple[np.ndarray, Any]:
-    """As `stored`, but kept for the next time, until the `subject` has another `version`."""
-    folder, name = _folder(), _digest(subject)
-    path = folder / f"{name}-{_digest(version)}"
+@contextmanager
+def scratch_file() -> Iterator[IO[bytes]]:
+    folder = _folder()
+    with _writing(folder), tempfile.SpooledTemporaryFile(IN_MEMORY, dir=str(folder)) as file:
+        yield file
+
+
+def cached(
+    subject: Any, version: Any, produce: Producer, way: Any = None
+) -> tuple[np.ndarray, Any]:
+    """As `stored`, but kept for the next time, until the `subject` has another `version`.
+
+    A subject may be kept in several `way`s at once, such as at two sizes.
+    """
+    folder, stem = _folder(), f"{_digest(subject)}-{_digest(version)}"
+    path = folder / f"{stem}-{_digest(way)}"
     if not os.access(folder, os.W_OK):
         raise DataError(f"The cache {folder} cannot be written to; set JAXCNN_CACHE to a folder.")
+    for old in folder.iterdir():
+        with suppress(OSError):
+            is_outdated = old.name.startswith(_digest(subject)) and not old.name.startswith(stem)
+            if is_outdated or old.stat().st_mtime < time.time() - _UNUSED_SECONDS:
+                old.unlink()
     with suppress(OSError, ValueError):  # An entry that is missing or damaged is made again.
         os.utime(path)
         return _read_entry(path)
-    for old in folder.iterdir():
-        with suppress(OSError):
-            outdated = old.name.startswith(name) and old != path
-            if outdated or old.stat().st_mtime < time.time() - _UNUSED_SECONDS:
-                old.unlink()
-    new = folder / uuid.uuid4().hex
+    new = folder / f"{stem}-{uuid.uuid4().hex}"
     try:
-        with new.open("wb") as file:
+        with _writing(folder), new.open("wb") as file:
             facts = json.dumps(produce(file)).encode()
             file.write(facts + file.tell().to_bytes(8))
+            file.flush()
+            file.write(_checksum(np.memmap(new, np.uint8, "r")))
         new.replace(path)
     finally:
         new.unlink(missing_ok=True)
     return _read_entry(path)
 
 
-def joined(pieces: Iterable[np.ndarray], shape: tuple[int, ...]) -> np.ndarray:
-    """uint8 pieces end to end, as rows of `shape`."""
-    content, _ = stored(lambda file: [file.write(piece.tobytes()) for piece in pieces])
-    return content.reshape(-1, *shape)
+def joined(pieces: Iterable[np.ndarray], shape: tuple[int, ...], dtype: DTypeLike) -> np.ndarray:
+    """The pieces end to end, as rows of `shape`."""
+    content, _ = stored(lambda file: [file.write(np.asarray(x, dtype).tobytes()) for x in pieces])
+    return content.view(dtype).reshape(-1, *shape)
 
 
-def chunks(images: np.ndarray, rows: np.ndarray | None = None) -> Iterator[np.ndarray]:
-    """All `images`, or those in `rows`, a few megabytes at a time."""
-    step = max(1, _CHUNK // max(1, prod(images.shape[1:]) * images.itemsize))
+def selected(array: np.ndarray, rows: np.ndarray | slice) -> np.ndarray:
+    """`array[rows]`, of any size."""
+    if isinstance(rows, slice):
+        return array[rows]
+    return joined(chunks(array, rows), array.shape[1:], array.dtype)
+
+
+def concatenated(arrays: Sequence[np.ndarray]) -> np.ndarray:
+    """`numpy.concatenate`, of any size."""
+    first, pieces = arrays[0], (piece for array in arrays for piece in chunks(array))
+    return joined(pieces, first.shape[1:], first.dtype) if arrays[1:] else first
+
+
+def chunks(
+    images: np.ndarray, rows: np.ndarray | None = None, size: int | None = None
+) -> Iterator[np.ndarray]:
+    """All `images`, or those in `rows`, `size` bytes or a few megabytes at a time."""
+    step = max(1, (size or _CHUNK) // max(1, prod(images.shape[1:]) * images.dtype.itemsize))
     for start in range(0, len(images if rows is None else rows), step):
         yield images[start : start + step] if rows is None else images[rows[start : start + step]]
         release(images)
@@ -98,9 +129,33 @@ def release(array: Any) -> None:
 
 
 def _read_entry(path: Path) -> tuple[np.ndarray, Any]:
-    content = np.memmap(path, np.uint8, "r")
-    size = int.from_bytes(content[-8:].tobytes())
-    return np.asarray(content[:size]), json.loads(content[size:-8].tobytes())
+    """An entry is the content, the facts, the content's size and a checksum."""
+    entry = np.memmap(path, np.uint8, "r")
+    if _checksum(entry[:-8]) != entry[-8:].tobytes():
+        raise ValueError("The entry is damaged.")
+    size = int.from_bytes(entry[-16:-8].tobytes())
+    return np.asarray(entry[:size]), json.loads(entry[size:-16].tobytes())
+
+
+def _checksum(content: np.ndarray) -> bytes:
+    checksum = xxhash.xxh3_64()
+    for piece in chunks(content):
+        checksum.update(piece.data)
+    return checksum.digest()
+
+
+@contextmanager
+def _writing(folder: Path) -> Iterator[None]:
+    """Otherwise the data that was being read would be blamed."""
+    try:
+        yield
+    except OSError as error:
+        if error.errno not in (errno.ENOSPC, errno.EDQUOT, errno.EFBIG):
+            raise
+        raise Error(
+            f"The disk of the cache {folder} is full ({error.strerror}). Make room, or set "
+            "JAXCNN_CACHE to a folder on another disk."
+        ) from None
 
 
 def _folder() -> Path:
@@ -111,4 +166,4 @@ def _folder() -> Path:
 
 
 def _digest(value: Any) -> str:
-    return hashlib.sha256(repr(value).encode()).hexdigest()[:24]
+    return xxhash.xxh3_128_hexdigest(repr(value).encode())[:24]

@@ -17,4 +17,6 @@ class Traits:
     @staticmethod
     def of(data: Dataset) -> "Traits":
         require_dataset(data)
-        return Traits(len(data.train), data.shape, len(data.classes), data.pen is not None)
+        return Traits(
+            len(data.train), data.shape, len(data.classes), data.preprocess.pen is not None
+        )

@@ -14,8 +14,7 @@ from onnx import helper
 from jaxcnn.errors import ModelError
 from jaxcnn.export.builder import Builder, Tensor
 from jaxcnn.export.primitives import translate
-from jaxcnn.inference.forward import probabilities, view_of
-from jaxcnn.inference.prediction import predict
+from jaxcnn.inference.forward import compute, probabilities, view_of
 from jaxcnn.inference.run import PLAIN, Run
 from jaxcnn.model.prepared import prepare
 from jaxcnn.runs.files import unused, write_output
@@ -39,9 +38,13 @@ def write_checked(run: Run, path: str | os.PathLike[str]) -> float:
 def _model(run: Run) -> onnx.ModelProto:
     network = prepare(run.model, run.params, run.state, (1, *run.input_shape), tuned=False)
     named = partial(network, tap=lambda name, y: checkpoint_name(y, name))
-    batch = jax.ShapeDtypeStruct((*jax.export.symbolic_shape("batch"), *run.input_shape), np.uint8)
+    batch = jax.ShapeDtypeStruct(
+        (*jax.export.symbolic_shape("batch"), *run.input_shape), run.preprocess.dtype
+    )
     try:
-        traced = jax.make_jaxpr(partial(probabilities, named, run.loss, PLAIN))(batch)
+        traced = jax.make_jaxpr(
+            partial(probabilities, named, run.loss, PLAIN, run.preprocess.kept_range)
+        )(batch)
     except (TypeError, jax.errors.InconclusiveDimensionOperation) as error:
         raise ModelError(
             f"A layer cannot be exported for batches of any size ({error}). "
@@ -55,9 +58,10 @@ def _model(run: Run) -> onnx.ModelProto:
     def declared(name: str, kind: int, *shape: int) -> list:
         return [helper.make_tensor_value_info(name, kind, ("batch", *shape))]
 
+    kind = helper.np_dtype_to_tensor_dtype(batch.dtype)
     model = helper.make_model(
         helper.make_graph(
-            graph.nodes, "jaxcnn", declared("images", onnx.TensorProto.UINT8, *run.input_shape),
+            graph.nodes, "jaxcnn", declared("images", kind, *run.input_shape),
             declared("probabilities", onnx.TensorProto.FLOAT, len(run.classes)),
             list(graph.constants.values()),
         ),
@@ -83,10 +87,12 @@ def _difference(run: Run, content: bytes) -> float:
     random = np.random.default_rng(0)
     noise = random.integers(0, 256, (4, *run.input_shape), np.uint8)
     images = noise * (random.random(noise.shape) < np.reshape([1, 0.5, 0.2, 0.05], (4, 1, 1, 1)))
+    low, high = run.preprocess.kept_range
+    images = (low + images * ((high - low) / 255)).astype(run.preprocess.dtype)
     try:
         session = onnxruntime.InferenceSession(content, providers=["CPUExecutionProvider"])
         rows = [session.run(None, {"images": part})[0] for part in (images[:1], images[1:])]
     except Exception as error:  # Its errors have no common base.
         raise ModelError(f"ONNX Runtime cannot run the exported model: {error}") from None
     with jax.default_matmul_precision("highest"):
-        return float(np.abs(np.concatenate(rows) - predict(run, images)).max())
+        return float(np.abs(np.concatenate(rows) - compute(run, images)).max())

@@ -1,21 +1,19 @@
 """How well a run, or several as an ensemble, does on labelled images."""
 
-import logging
 import os
 from collections.abc import Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from math import sqrt
-from pathlib import Path
 
 import numpy as np
 
-from jaxcnn.data.dataset import Split
-from jaxcnn.data.load import Source, load_test
+from jaxcnn.data.load import choices_of
+from jaxcnn.data.sources import Source
+from jaxcnn.data.split import Split
 from jaxcnn.errors import DataError
-from jaxcnn.inference.prediction import leader, predict
+from jaxcnn.inference.prediction import averaged, members, prepared
 from jaxcnn.inference.run import Run
-
-log = logging.getLogger(__name__)
+from jaxcnn.inference.unseen import unseen_of_source, unseen_of_split
 
 
 @dataclass(frozen=True)
@@ -25,15 +23,18 @@ class Evaluation:
     interval: tuple[float, float]  # Wilson's, for 95%
     classes: tuple[str, ...] = field(repr=False)
     confusion: np.ndarray = field(repr=False, compare=False)  # [true class, answer]
+    excluded: int = field(default=0, compare=False)  # images left out, since training had seen them
 
     @staticmethod
-    def of(answers: np.ndarray, split: Split) -> "Evaluation":
-        confusion = np.zeros((len(split.classes),) * 2, int)
-        np.add.at(confusion, (split.labels, answers), 1)
-        right, count, z = int(confusion.trace()), len(split), 1.96
+    def of(
+        answers: np.ndarray, labels: np.ndarray, classes: tuple[str, ...], excluded: int = 0
+    ) -> "Evaluation":
+        confusion = np.zeros((len(classes),) * 2, int)
+        np.add.at(confusion, (labels, answers), 1)
+        right, count, z = int(confusion.trace()), len(labels), 1.96
         middle, reach = right + z * z / 2, z * sqrt(right * (1 - right / count) + z * z / 4)
         low, high = (min(max((middle + way * reach) / (count + z * z), 0), 1) for way in (-1, 1))
-        return Evaluation(right / count, count, (low, high), split.classes, confusion)
+        return Evaluation(right / count, count, (low, high), classes, confusion, excluded)
 
     @property
     def precision(self) -> list[float | None]:
@@ -51,36 +52,38 @@ class Evaluation:
         return sorted(cells, key=lambda cell: -cell[0])[:most]
 
 
-def evaluate(run: Run | Sequence[Run], split: Split | Source) -> Evaluation:
-    """How the run does on labelled images, or on a source's test images. Classes match by name."""
-    first = leader(run)
+def evaluate(
+    run: Run | Sequence[Run],
+    split: Split | Source,
+    *,
+    include_training: bool = False,
+    labels: Source | None = None,
+    label_column: str | None = None,
+    group_column: str | None = None,
+) -> Evaluation:
+    """How a run does on labelled images that it was not trained on. Classes match by name.
+
+    Args:
+        run: A run, or several as an ensemble.
+        split: Labelled images; or a source as for `load_data`, whose test images are taken.
+        include_training: Whether to score every image given, even those that were trained on.
+        labels: As for `load_data`.
+        label_column: As for `load_data`. By default the run's, if the source has such a column.
+        group_column: Likewise.
+    """
+    runs = members(run)
     if isinstance(split, str | os.PathLike):
-        split = test_images(first, split)
-    if not isinstance(split, Split) or not len(split):
+        choices = choices_of(labels, label_column, group_column)
+        choices = replace(choices, ignores_splits=include_training)
+        splits, unseen = unseen_of_source(runs, split, choices)
+    elif isinstance(split, Split) and len(split):
+        splits = [split.relabelled(runs[0].classes)] * len(runs)
+        unseen = np.ones(len(split), bool) if include_training else unseen_of_split(runs, split)
+    else:
         raise DataError(f"evaluate takes some labelled images, such as data.test, not {split!r}.")
-    split = split.relabelled(first.classes)
-    return Evaluation.of(predict(run, split.images).argmax(axis=1), split)
-
-
-def test_images(run: Run, source: Source) -> Split:
-    """Of data with no test split, all images, or those that the run's training set aside."""
-    split, is_everything = load_test(source, run)
-    if not is_everything:
-        return split
-    # What was set aside follows from the pixels, so they must be those that training saw.
-    was_redrawn = run.pen is None or run.flag("handwriting") or run.flag("init_from")
-    as_trained = split if was_redrawn else load_test(source, run, redraw=False)[0]
-    _, held_out = as_trained.divided()
-    fingerprints = "".join(run.flags)
-    if f"train {as_trained.fingerprint()}" in fingerprints:
-        log.warning("These are the run's training images, so the score flatters it.")
-    is_same = held_out.fingerprint() in fingerprints
-    if not is_same and run.flag("data") != str(Path(source).expanduser().resolve()):
-        return split
-    log.warning("The run was trained on this data, so only the part that was set aside is used.")
-    if not (is_same or run.flag("validation")):
-        log.warning("If files were added or removed since, some of that may have been trained on.")
-    return held_out
+    images = (prepared(own, x if unseen.all() else x[unseen]) for own, x in zip(runs, splits))
+    answers = averaged(runs, images).argmax(axis=1)
+    return Evaluation.of(answers, splits[0].labels[unseen], runs[0].classes, int((~unseen).sum()))
 
 
 def _shares(parts: np.ndarray, wholes: np.ndarray) -> list[float | None]:

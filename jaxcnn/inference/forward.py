@@ -14,6 +14,7 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array, lax
 
+from jaxcnn.data.images import Range, scaled
 from jaxcnn.data.storage import release
 from jaxcnn.hardware.placement import Placement, for_prediction
 from jaxcnn.inference.run import Run, View
@@ -24,12 +25,16 @@ Pass = Callable[[np.ndarray], np.ndarray]
 
 
 def probabilities(
-    network: Callable[[Array], Array], loss: str, views: tuple[View, ...], images: Array
+    network: Callable[[Array], Array],
+    loss: str,
+    views: tuple[View, ...],
+    kept_range: Range,
+    images: Array,
 ) -> Array:
-    """From uint8 images to probabilities, averaged over the views."""
+    """From prepared images to probabilities, averaged over the views."""
 
     def of_images(images: Array) -> Array:
-        return _to_probabilities(network(images.astype(jnp.float32) / 255), loss)
+        return _to_probabilities(network(scaled(images, kept_range)), loss)
 
     if len(views) == 1:
         return of_images(images)
@@ -67,7 +72,7 @@ _memories: WeakKeyDictionary[Run, _Memory] = WeakKeyDictionary()
 
 
 def compute(run: Run, images: np.ndarray) -> np.ndarray:
-    """The probabilities for uint8 NHWC `images` of the run's shape."""
+    """The probabilities for NHWC `images` that are prepared for the run."""
     arrays, memory = jax.tree.leaves((run.params, run.state)), _memories.get(run)
     if not (memory and all(map(operator.is_, arrays, memory.arrays))):
         check_fit(run.model, run.params, run.state, run.input_shape)
@@ -87,12 +92,12 @@ def _make_pass(run: Run, placement: Placement) -> Pass:
     share = (placement.batch_size // len(placement.devices), *shape)
     network = prepare(run.model, run.params, run.state, share, placement.on_cpu)
     arrays, structure = jax.tree.flatten(placement.replicate(jax.device_get(network)))
-    compiled = _compiled(structure, run.loss, run.views, placement)
+    compiled = _compiled(structure, run.loss, run.views, run.preprocess.kept_range, placement)
 
     def filled(part: np.ndarray) -> np.ndarray:
         if len(part) == per_call:
             return part
-        return np.concatenate([part, np.zeros((per_call - len(part), *shape), np.uint8)])
+        return np.concatenate([part, np.zeros((per_call - len(part), *shape), part.dtype)])
 
     def of_few(images: np.ndarray) -> np.ndarray:
         return np.array(compiled(arrays, filled(images)))[: len(images)]
@@ -115,11 +120,15 @@ def _make_pass(run: Run, placement: Placement) -> Pass:
 
 
 @lru_cache(maxsize=32)
-def _compiled(structure: Any, loss: str, views: tuple[View, ...], placement: Placement) -> Callable:
+def _compiled(
+    structure: Any, loss: str, views: tuple[View, ...], kept_range: Range, placement: Placement
+) -> Callable:
     """From a network's arrays and a batch, or the first `count` of a stack, to their results."""
 
     def results(arrays: list[Array], images: Array, count: Array | None = None) -> Array:
-        of_batch = jax.jit(partial(probabilities, structure.unflatten(arrays), loss, views))
+        of_batch = jax.jit(
+            partial(probabilities, structure.unflatten(arrays), loss, views, kept_range)
+        )
         if count is None:
             return of_batch(images)
         rows = jnp.zeros((len(images), *of_batch.eval_shape(images[0]).shape), jnp.float32)

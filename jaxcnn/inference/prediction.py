@@ -1,16 +1,17 @@
 """The probabilities that a run, or several as an ensemble, gives to arrays or files."""
 
 import os
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
+from functools import cache
 from typing import Any
 
 import numpy as np
 
-from jaxcnn.data.dataset import Split
-from jaxcnn.data.images import as_images
-from jaxcnn.data.inputs import read_images
+from jaxcnn.data.inputs import Inputs, find_inputs, prepare_inputs
 from jaxcnn.data.labels import listing
-from jaxcnn.errors import DataError, RunError
+from jaxcnn.data.sources import Source
+from jaxcnn.data.split import Split
+from jaxcnn.errors import RunError
 from jaxcnn.inference.forward import compute
 from jaxcnn.inference.run import Run
 
@@ -18,51 +19,68 @@ from jaxcnn.inference.run import Run
 def predict(run: Run | Sequence[Run], images: Any) -> np.ndarray:
     """The probability of each of `run.classes`, one row for each image.
 
-    `images` is N×H×W or NHWC, in 0..255 or as floats in 0..1; a single image is a batch of one.
-    It may also be a split, or a path or a list of paths as for `read_images`.
-    Several runs are averaged.
+    Args:
+        run: A run; or several, which are averaged, with the classes in the first one's order.
+        images: N×H×W or NHWC, on the scale of the training images; a single image is a batch of
+            one. Or a split, or a path or a list of paths as for `read_images`.
     """
-    first = leader(run)
-    if not isinstance(images, np.ndarray):
-        images = _as_array(first, images)
-    if isinstance(run, Run):
-        return compute(run, _fitted(run, images))
-    each = (predict(own, images)[:, [*map(own.classes.index, first.classes)]] for own in run)
-    return np.asarray(sum(each) / len(run))
+    if isinstance(run, Run) and isinstance(images, np.ndarray):
+        return compute(run, prepared(run, images))
+    runs, items = members(run), images if isinstance(images, list | tuple) else [images]
+    if items and all(isinstance(item, str | os.PathLike) for item in items):
+        return averaged(runs, (own.images for own in read_for_each(runs, items)))
+    return averaged(runs, (prepared(own, images) for own in runs))
 
 
-def leader(runs: Run | Sequence[Run]) -> Run:
-    """The run, or the first of several, which must agree in their classes and their inputs."""
+def members(runs: Run | Sequence[Run]) -> Sequence[Run]:
+    """A run, or several that agree in their classes, as a list."""
     if isinstance(runs, Run):
-        return runs
-    if not runs or not all(isinstance(run, Run) for run in runs):
+        return [runs]
+    if not isinstance(runs, Sequence) or not runs or not all(isinstance(x, Run) for x in runs):
         raise RunError("Give a run, as from jc.fit or jc.load, or a list of them.")
     for run in runs:
         if odd := sorted({*run.classes} ^ {*runs[0].classes}):
             raise RunError(f"These runs make no ensemble: not all know {listing(odd)}.")
-        if run.input_shape != runs[0].input_shape:
-            shapes = f"{runs[0].input_shape} and {run.input_shape}"
-            raise RunError(f"These runs make no ensemble: they take images of shapes {shapes}.")
-    return runs[0]
+    return runs
 
 
-def _as_array(run: Run, images: Any) -> np.ndarray:
+def read_for_each(
+    runs: Sequence[Run], sources: Sequence[Source], several: bool = False, strict: bool = True
+) -> list[Inputs]:
+    """As `read_images`, in each run's own way."""
+    found = find_inputs(sources)
+    prepare = cache(lambda preprocess: prepare_inputs(preprocess, *found, several, strict))
+    each = [prepare(run.preprocess) for run in runs]
+    if any(inputs.names != each[0].names for inputs in each):
+        raise RunError(
+            next(
+                x
+                for own in each
+                for x in own.errors
+                if any(x not in other.errors for other in each)
+            )
+        )
+    return each
+
+
+def averaged(runs: Sequence[Run], batches: Iterable[np.ndarray]) -> np.ndarray:
+    """The mean of the runs' probabilities, each for the images that were prepared for it."""
+    if len(runs) == 1:
+        return compute(runs[0], *batches)
+    total: Any = 0
+    for run, images in zip(runs, batches):
+        position = {name: index for index, name in enumerate(run.classes)}
+        total += compute(run, images)[:, [position[name] for name in runs[0].classes]]
+    return np.asarray(total / len(runs))
+
+
+def prepared(run: Run, images: Any) -> np.ndarray:
+    """An array or a split, as the run takes it."""
+    preprocess = run.preprocess
     if isinstance(images, Split):
-        return images.images
-    items = images if isinstance(images, list | tuple) else [images]
-    if items and all(isinstance(item, str | os.PathLike) for item in items):
-        return read_images(run, *items).images
-    return np.asarray(images)
-
-
-def _fitted(run: Run, images: np.ndarray) -> np.ndarray:
+        return preprocess.checked(images.rescaled(preprocess.value_range, preprocess.dtype).images)
+    images = np.asarray(images)
     if images.shape in (run.input_shape, run.input_shape[:2]):
         images = images[None]
-    if images.dtype != np.uint8 or images.shape[1:] != run.input_shape:
-        images, _ = as_images(images, run.white)
-    if images.shape[1:] != run.input_shape:
-        raise DataError(
-            f"The run takes images of shape {run.input_shape}, not {images.shape[1:]}. "
-            "Only picture files are resized."
-        )
-    return images
+    is_ready = images.dtype == np.uint8 and preprocess.dtype == "uint8"
+    return images if is_ready and images.shape[1:] == run.input_shape else preprocess.arrays(images)

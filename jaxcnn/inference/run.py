@@ -1,12 +1,11 @@
 """What training gives."""
 
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Any
 
-import numpy as np
-
 from jaxcnn.data.dataset import Dataset
-from jaxcnn.data.handwriting.pen import Pen
+from jaxcnn.data.preprocess import Preprocess
+from jaxcnn.data.record import TrainingRecord
 from jaxcnn.inference.flag_lines import flag_values
 from jaxcnn.layers import Layer
 from jaxcnn.layers.base import Shape
@@ -14,6 +13,7 @@ from jaxcnn.model.core import Tree
 
 View = tuple[int, int, bool]  # an image shifted so many pixels down and right, and perhaps mirrored
 PLAIN: tuple[View, ...] = ((0, 0, False),)
+_EIGHT_BITS = Preprocess(())
 
 
 @dataclass(frozen=True)
@@ -29,7 +29,10 @@ class Metrics:
 
 @dataclass(frozen=True, eq=False)
 class Run:
-    """A trained model. `apply(run.model, run.params, run.state, images / 255)` is its output."""
+    """A trained model.
+
+    Its output is `apply(run.model, run.params, run.state, run.preprocess.scale(images))`.
+    """
 
     model: Layer
     params: Tree = field(repr=False)
@@ -41,20 +44,17 @@ class Run:
     history: tuple[Metrics, ...] = field(default=(), repr=False)
     seconds: float = 0.0  # of training, without compiling
     flags: tuple[str, ...] = field(default=(), repr=False)  # the lines of config.flags
-    pen: Pen | None = None  # if pictures are redrawn as handwriting of this form
-    white: int | None = None  # 1 or 255, if it was trained on floats
+    preprocess: Preprocess = _EIGHT_BITS  # Its shape is always set to `input_shape`.
+    record: TrainingRecord | None = field(default=None, repr=False)  # of its training pictures
+
+    def __post_init__(self) -> None:
+        object.__setattr__(self, "preprocess", replace(self.preprocess, shape=self.input_shape))
 
     @staticmethod
     def for_data(model: Layer, params: Tree, state: Tree, data: Dataset, **more: Any) -> "Run":
-        """A run that takes images as `data` has them, and knows its classes."""
-        inputs: dict[str, Any] = {"pen": data.pen, "white": data.train.white}
-        return Run(model, params, state, data.classes, data.shape, **inputs, **more)
-
-    def is_blank(self, images: np.ndarray) -> np.ndarray:
-        """Which of the prepared images are pages with no handwriting on them."""
-        if self.pen is None:
-            return np.zeros(len(images), bool)
-        return np.asarray(images.min((1, 2, 3)) == images.max((1, 2, 3)))
+        """A run that takes images as `data` has them, and knows its classes and training images."""
+        known: dict[str, Any] = {"preprocess": data.preprocess, "record": data.record}
+        return Run(model, params, state, data.classes, data.shape, **known | more)
 
     def flag(self, name: str) -> str | None:
         """The value that `flags` gives to a setting."""

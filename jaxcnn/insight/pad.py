@@ -6,9 +6,8 @@ import flask
 import numpy as np
 from werkzeug.exceptions import HTTPException
 
-from jaxcnn.data.decoding import Form
 from jaxcnn.errors import Error
-from jaxcnn.inference.prediction import predict
+from jaxcnn.inference.forward import compute
 from jaxcnn.inference.run import Run
 from jaxcnn.insight import panels
 from jaxcnn.insight.templating import render
@@ -25,10 +24,12 @@ def make_app(run: Run, name: str) -> flask.Flask:
     app = flask.Flask(__name__, static_folder="pages/static")
     # Another site could otherwise point a name of its own at this machine and read the answers.
     app.config.update(TRUSTED_HOSTS=["localhost", "127.0.0.1"], MAX_CONTENT_LENGTH=MOST_BYTES)
-    form = Form(run.input_shape, run.pen)
 
     def answer(image: np.ndarray) -> dict[str, Any]:
-        probabilities, is_blank = predict(run, image)[0], bool(run.is_blank(image[None])[0])
+        probabilities, is_blank = (
+            compute(run, image[None])[0],
+            bool(run.preprocess.is_blank(image[None])[0]),
+        )
         shown = panels.likeliest(probabilities)
         layers = panels.forward_panels(run, activations(run, image), with_weights=False)
         return {
@@ -36,7 +37,7 @@ def make_app(run: Run, name: str) -> flask.Flask:
             "top": [(run.classes[i], 0 if is_blank else float(probabilities[i])) for i in shown],
             "panels": [
                 {"title": own.title, "caption": own.caption, "url": panels.data_url(own.pixels)}
-                for own in (panels.seen_panel(image), *layers)
+                for own in (panels.seen_panel(run.preprocess.viewable(image)), *layers)
             ],
         }
 
@@ -48,7 +49,7 @@ def make_app(run: Run, name: str) -> flask.Flask:
     def classify() -> dict[str, Any]:
         if flask.request.origin not in (None, flask.request.host_url.rstrip("/")):
             flask.abort(403, "Only the pad's own page may ask.")
-        return answer(form.of(flask.request.get_data()))
+        return answer(run.preprocess.picture(flask.request.get_data()))
 
     @app.errorhandler(Error)
     @app.errorhandler(HTTPException)
@@ -62,5 +63,5 @@ def make_app(run: Run, name: str) -> flask.Flask:
         response.headers["Content-Security-Policy"] = _POLICY
         return response
 
-    answer(np.zeros(run.input_shape, np.uint8))  # Compile before the first stroke.
+    answer(np.zeros(run.input_shape, run.preprocess.dtype))  # Compile before the first stroke.
     return app

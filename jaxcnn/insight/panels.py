@@ -36,7 +36,7 @@ class Panel:
 
 
 def input_panels(explanation: Explanation) -> list[Panel]:
-    given, image = explanation.given, explanation.image
+    given, image = explanation.given, explanation.run.preprocess.viewable(explanation.image)
     return [
         Panel("input", "Input", f"As given: {_sides(given.shape)}.", viewable(given)),
         seen_panel(image),
@@ -71,7 +71,8 @@ def heatmap_panel(explanation: Explanation) -> Panel:
     size = max(1, round(width * scale)), max(1, round(height * scale))
     heat = Image.fromarray(explanation.heatmap.astype(np.float32))
     heat = heat.resize(size, Image.Resampling.BICUBIC)
-    grey = resize(viewable(explanation.image), (size[1], size[0], 1))
+    image = explanation.run.preprocess.viewable(explanation.image)
+    grey = resize(viewable(image), (size[1], size[0], 1))
     pixels = (0.4 * grey + 0.6 * coloured(np.asarray(heat), POSITIVE)).astype(np.uint8)
     layer = explanation.heatmap_layer
     title, source = ("Grad-CAM", f"from {layer}") if layer else ("Saliency", "as gradient × input")

@@ -9,7 +9,8 @@ from typing import Any
 import jax
 import numpy as np
 
-from jaxcnn.data.dataset import Dataset, Split, require_dataset
+from jaxcnn.data.dataset import Dataset, require_dataset
+from jaxcnn.data.split import Split
 from jaxcnn.data.storage import gather
 from jaxcnn.hardware.devices import QUICK_TO_COMPILE
 from jaxcnn.inference.evaluation import Evaluation
@@ -33,10 +34,13 @@ def write_report(
     """Write the page. `probabilities` are those for `data.test`, if they are known already."""
     require_dataset(data)
     split = (data.test if len(data.test) else data.train).relabelled(run.classes)
+    split = split.rescaled(run.preprocess.value_range, run.preprocess.dtype)
     if probabilities is None or not len(data.test):
-        probabilities = predict(run, split.images)
-    answers = probabilities.argmax(axis=1)
-    score = Evaluation.of(answers, split)
+        probabilities = predict(run, split)
+    trained = run.record.was_trained_on(split) if run.record else np.zeros(len(split), bool)
+    if trained.any() and not trained.all():
+        split, probabilities = split[~trained], probabilities[~trained]
+    score = Evaluation.of(probabilities.argmax(axis=1), split.labels, split.classes)
     explanation = explain_example(run, split, probabilities)
     path = Path(path).expanduser()
     page = render(
@@ -44,14 +48,18 @@ def write_report(
         name=path.resolve().parent.name,
         run=run,
         data=data,
-        split="validation" if data.validation else "test" if len(data.test) else "training",
+        split="training"
+        if trained.all() or not data.test
+        else "validation"
+        if data.validation
+        else "test",
         score=score,
         command=shlex.join(["jaxcnn", "train", *(f for f in run.flags if f.startswith("--"))]),
         layers=summarize(run.model, run.input_shape),
         charts=learning_curves(run.history, score.accuracy),
         **_confusions(score),
-        mistakes=_mistakes(split, probabilities),
-        batch=_batch(run, data.train),
+        mistakes=_mistakes(run, split, probabilities),
+        batch=_batch(run, data),
         explanation=explanation,
         forward=[
             *panels.input_panels(explanation)[1:],
@@ -82,22 +90,30 @@ def _confusions(score: Evaluation) -> dict[str, Any]:
     return {"shade": shade, "matrix_picture": picture, "pairs": score.mistakes(10)}
 
 
-def _mistakes(split: Split, probabilities: np.ndarray) -> list[tuple[np.ndarray, str, str, float]]:
+def _mistakes(
+    run: Run, split: Split, probabilities: np.ndarray
+) -> list[tuple[np.ndarray, str, str, float]]:
     answers, confidence = probabilities.argmax(axis=1), probabilities.max(axis=1)
     wrong = np.flatnonzero(answers != split.labels)
     worst, names = wrong[np.argsort(-confidence[wrong], kind="stable")[:24]], split.classes
     return [
-        (_small(split.images[i]), names[split.labels[i]], names[answers[i]], confidence[i])
+        (
+            _small(run.preprocess.viewable(split.images[i])),
+            names[split.labels[i]],
+            names[answers[i]],
+            confidence[i],
+        )
         for i in worst
     ]
 
 
-def _batch(run: Run, train: Split) -> dict[str, Any]:
+def _batch(run: Run, data: Dataset) -> dict[str, Any]:
     """Some training images, changed as the run's flags say."""
     settings = {own.name: run.flag(own.name) or "0" for own in fields(Augment)}
     flip = settings.pop("flip") == "True"
     augment = Augment(flip=flip, **{name: float(text) for name, text in settings.items()})  # type: ignore[arg-type]
-    images = gather(train.images, np.random.default_rng(0).permutation(len(train))[:48])
+    rows = np.random.default_rng(0).permutation(len(data.train))[:48]
+    images = data.preprocess.viewable(gather(data.train.images, rows))
     if augment != Augment():
         change = jax.jit(augment, compiler_options=QUICK_TO_COMPILE)
         changed = change(images / np.float32(255), jax.random.key(0))

@@ -1,7 +1,7 @@
 """One image's way through a network, and the gradient's way back, as arrays."""
 
 import os
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import partial
 from pathlib import Path
 from typing import Any
@@ -11,13 +11,12 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array, lax
 
-from jaxcnn.data.dataset import Split
-from jaxcnn.data.images import as_images
 from jaxcnn.data.inputs import read_images
 from jaxcnn.data.labels import listing
+from jaxcnn.data.split import Split
 from jaxcnn.errors import DataError
 from jaxcnn.hardware.devices import QUICK_TO_COMPILE
-from jaxcnn.inference.prediction import predict
+from jaxcnn.inference.forward import compute
 from jaxcnn.inference.run import Run
 from jaxcnn.insight.gradcam import heatmap
 from jaxcnn.layers import Layer
@@ -35,7 +34,7 @@ class Explanation:
     """NumPy arrays for one image. Layers act as in prediction."""
 
     run: Run
-    given: np.ndarray = field(repr=False)  # the picture as it was, with 1 or 3 channels
+    given: np.ndarray = field(repr=False)  # the picture as it was, in 8 bits with 1 or 3 channels
     image: np.ndarray = field(repr=False)  # as the network sees it
     probabilities: np.ndarray = field(repr=False)
     label: str  # the class that the loss is taken against
@@ -64,7 +63,7 @@ def explain(run: Run, image: Any, label: str | int | None = None) -> Explanation
     `label` names the class to take as right; by default it is the run's own answer.
     """
     given, image = _given_and_prepared(run, image)
-    probabilities = predict(run, image[None])[0]
+    probabilities = compute(run, image[None])[0]
     label = run.classes[probabilities.argmax()] if label is None else str(label)
     return _followed(run, given, image, probabilities, label)
 
@@ -76,12 +75,12 @@ def explain_example(
     labels = split.labels[:EXAMPLES]
     index = np.abs(probabilities[range(len(labels)), labels] - 0.92).argmin()
     image, label = split.images[index], label or split.classes[labels[index]]
-    return _followed(run, image, image, probabilities[index], label)
+    return _followed(run, run.preprocess.viewable(image), image, probabilities[index], label)
 
 
 def activations(run: Run, image: np.ndarray) -> Maps:
     """Each layer's output for one prepared image, without the way back."""
-    outputs = jax.device_get(_there(run.model, run.params, run.state, image))
+    outputs = jax.device_get(_there(run.model, run.params, run.state, run.preprocess.scale(image)))
     return {name: maps[0] for name, maps in outputs.items()}
 
 
@@ -91,7 +90,7 @@ def _followed(
     if label not in run.classes:
         raise DataError(f"There is no class {label!r}; there are {listing(run.classes)}.")
     weights, number = (run.params, run.state), np.int32(run.classes.index(label))
-    results = _there_and_back(run.model, run.loss, *weights, image, number)
+    results = _there_and_back(run.model, run.loss, *weights, run.preprocess.scale(image), number)
     gradients, batches = jax.device_get(results)
     outputs, deltas, slopes = jax.tree.map(lambda batch: batch[0], batches)
     heat, layer = heatmap(run.model, run.input_shape, outputs, slopes)
@@ -110,7 +109,7 @@ def _forward(model: Layer, state: Tree, image: Array, params: Tree, nudges: Maps
         outputs[name] = y + nudges.get(name, 0)
         return outputs[name]
 
-    x = tap("input", image[None].astype(jnp.float32) / 255)
+    x = tap("input", image[None])
     run_graph(to_graph(model), params, state, x, tap=tap)
     return outputs
 
@@ -140,15 +139,18 @@ def _there_and_back(
 
 
 def _given_and_prepared(run: Run, image: Any) -> tuple[np.ndarray, np.ndarray]:
+    preprocess = run.preprocess
     if not isinstance(image, str | os.PathLike):
         pixels = np.asarray(image)
-        images, _ = as_images(pixels if pixels.ndim == 4 else pixels[None], run.white)
+        images = preprocess.arrays(pixels if pixels.ndim == 4 else pixels[None])
         if len(images) != 1:
             raise DataError(f"explain takes one image, not {len(images)}.")
-        return images[0], images[0]
+        return preprocess.viewable(images[0]), images[0]
     from jaxcnn.data.pictures import decode
 
     path = Path(image).expanduser()
     if path.is_dir() or (inputs := read_images(run, path)).names != [str(path)]:
         raise DataError(f"{image}: explain takes one picture file.")
-    return decode(path.read_bytes(), side=400), inputs.images[0]
+    pixels = decode(path.read_bytes()).pixels
+    as_it_is = replace(preprocess, shape=pixels.shape, pen=None)
+    return as_it_is.viewable(as_it_is.pixels(pixels)), inputs.images[0]

@@ -6,7 +6,7 @@ from dataclasses import dataclass, field, replace
 from statistics import fmean, stdev
 from typing import Any
 
-from jaxcnn.data.dataset import VALIDATION_SHARE, Dataset
+from jaxcnn.data.dataset import VALIDATION_FRACTION, Dataset
 from jaxcnn.errors import DivergenceError, Error
 from jaxcnn.hardware.placement import most_members
 from jaxcnn.inference.evaluation import evaluate
@@ -82,7 +82,7 @@ def sweep(
 
 def with_validation(data: Dataset) -> Dataset:
     """As `--validation` holds images out, so that each member's flags repeat it."""
-    return data if data.val is not None else data.for_validation(VALIDATION_SHARE)
+    return data if data.val is not None else data.for_validation(VALIDATION_FRACTION)
 
 
 def _trial(members: list[Member]) -> Trial:

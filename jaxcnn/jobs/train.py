@@ -1,19 +1,24 @@
 """Training from a `Config`, in memory or into a folder from which it can be resumed."""
 
 import os
+from dataclasses import replace
 from pathlib import Path
 
-from jaxcnn.data.dataset import Dataset, require_dataset
+from jaxcnn.data import legacy
+from jaxcnn.data.dataset import IMAGES, Dataset, require_dataset
 from jaxcnn.errors import Error, require_type
 from jaxcnn.hardware.costs import forward_seconds
 from jaxcnn.hardware.devices import hosts_agree
 from jaxcnn.inference.flag_lines import flag_lines
 from jaxcnn.inference.run import Run
+from jaxcnn.inference.unseen import recovered_record
+from jaxcnn.model.core import Tree
 from jaxcnn.model.sections import with_frozen
 from jaxcnn.model.shapes import summarize
-from jaxcnn.recipes.transfer import inherited_weights
-from jaxcnn.runs.keeper import IMAGES, Keeper
-from jaxcnn.runs.saving import check_savable, layer_types, load
+from jaxcnn.recipes.transfer import inherited_weights, open_origin
+from jaxcnn.runs.files import read_lines
+from jaxcnn.runs.keeper import Keeper, has_legacy_checkpoint
+from jaxcnn.runs.saving import FLAGS, check_savable, layer_types, load
 from jaxcnn.training.batches import count_steps
 from jaxcnn.training.config import Config
 from jaxcnn.training.features import cut_for_features
@@ -42,6 +47,7 @@ def train(
         trainer = make_trainer(config, data, flags_of(config, data))
         return train_from(trainer, trainer.start(), callback)
     folder = Path(out).expanduser()
+    data = data_to_resume(folder, data) if resume else data
     with Keeper(folder, flags_of(config, data), resume, checkpoint_seconds) as keeper:
         return train_kept(keeper, config, data, callback)
 
@@ -79,10 +85,26 @@ def make_trainer(config: Config, data: Dataset, flags: tuple[str, ...]) -> Train
         hidden=frozenset(weighted[1:-1]),
     )  # fmt: skip
     knobs = {"learning_rate": config.learning_rate, "weight_decay": config.weight_decay}
-    weights = inherited_weights(config, data)
+    weights: tuple[Tree, Tree] = {}, {}
+    earlier = None
+    if origin := open_origin(config, data):
+        weights = inherited_weights(origin, config, data)
+        if earlier := origin.record or recovered_record(origin, data.source):
+            data = data.without_seen(earlier)
     return Trainer(
-        config.model, data, optimizer, config, config.augment(), weights, flags, knobs=knobs
-    )
+        config.model, data, optimizer, config, config.augment(), weights, flags, knobs=knobs,
+        earlier=earlier,
+    )  # fmt: skip
+
+
+def data_to_resume(folder: Path, data: Dataset) -> Dataset:
+    """A run that format version 2 began must go on with the pixels and splits that it had."""
+    if not has_legacy_checkpoint(folder):
+        return data
+    flags = read_lines(folder / FLAGS)
+    preprocess = data.decoded_with or data.preprocess
+    before = data.source and legacy.reproduce(data.source, preprocess, flags, data.validation)
+    return replace(before, options=data.options) if before else data
 
 
 def estimate_seconds(config: Config, data: Dataset) -> float:

@@ -1,14 +1,16 @@
 """Continuing from trained weights on new data."""
 
-from collections.abc import Iterable
 from dataclasses import replace
 from pathlib import Path
+from typing import Any
 
 import jax
 import numpy as np
 
 from jaxcnn.data.dataset import Dataset
-from jaxcnn.data.load import Source, load_data
+from jaxcnn.data.load import load_data
+from jaxcnn.data.preprocess import BILINEAR
+from jaxcnn.data.sources import Source
 from jaxcnn.data.traits import Traits
 from jaxcnn.errors import ModelError
 from jaxcnn.inference.run import Run
@@ -48,7 +50,11 @@ def absolute(source: Source) -> str:
 
 
 def load_data_for(
-    source: str | None, data: Source, image_size: int | None = None, handwriting: bool | None = None
+    source: str | None,
+    data: Source,
+    image_size: int | None = None,
+    handwriting: bool | None = None,
+    **choices: Any,
 ) -> Dataset:
     """With pictures prepared as the weights of `source` expect, unless `image_size` is given."""
     like = None
@@ -56,8 +62,8 @@ def load_data_for(
         if resnet.is_resnet(source):
             image_size = resnet.SIDE
         else:
-            like = load(source)
-    return load_data(data, image_size=image_size, handwriting=handwriting, like=like)
+            like = replace(load(source).preprocess, resampling=BILINEAR)
+    return load_data(data, image_size=image_size, handwriting=handwriting, like=like, **choices)
 
 
 def model_from(source: str, data: Traits) -> Layer:
@@ -76,11 +82,17 @@ def model_from(source: str, data: Traits) -> Layer:
     return Sequential(*layers)
 
 
-def inherited_weights(config: Config, data: Dataset) -> tuple[Tree, Tree]:
-    """The arrays of `config.init_from`, less those of the head unless the classes are the same."""
-    if config.init_from is None:
-        return {}, {}
-    origin = _open(config.init_from, data.shape[-1], layer_types(config.model))
+def open_origin(config: Config, data: Dataset) -> Run | None:
+    """The run that `config.init_from` names."""
+    if (source := config.init_from) is None:
+        return None
+    if resnet.is_resnet(source):
+        return resnet.pretrained(source, data.shape[-1])
+    return load(source, layer_types(config.model))
+
+
+def inherited_weights(origin: Run, config: Config, data: Dataset) -> tuple[Tree, Tree]:
+    """The origin's arrays, less those of the head unless the classes are the same."""
     graph = to_graph(config.model)
     kept = graph if origin.classes == data.classes else graph[: head_start(graph)]
     names = {node.name for node in all_nodes(kept)}
@@ -94,10 +106,6 @@ def inherited_weights(config: Config, data: Dataset) -> tuple[Tree, Tree]:
                 "of your own, begin it with the same layers."
             )
     return only(names, origin.params), only(names, origin.state)
-
-
-def _open(source: str, channels: int, layers: Iterable[type[Layer]]) -> Run:
-    return resnet.pretrained(source, channels) if resnet.is_resnet(source) else load(source, layers)
 
 
 def _shapes(trees: tuple) -> list:

@@ -9,7 +9,9 @@ from pathlib import Path
 from typing import Self
 
 import jax
+from safetensors import SafetensorError, safe_open
 
+from jaxcnn.data.dataset import IMAGES
 from jaxcnn.errors import DataError, DivergenceError, Error, ModelError, RunError
 from jaxcnn.inference.flag_lines import flag_values
 from jaxcnn.inference.run import Run
@@ -23,7 +25,6 @@ log = logging.getLogger(__name__)
 
 CHECKPOINT, _LOCK = "checkpoint.safetensors", ".lock"
 CHECKPOINT_SECONDS = 30.0
-IMAGES = "# images: "  # begins the line of config.flags that has their fingerprints
 
 
 class Keeper:
@@ -141,6 +142,13 @@ class Keeper:
                     self.folder.rmdir()
 
 
+def has_legacy_checkpoint(folder: Path) -> bool:
+    """Whether training there began under format version 2, which divided the data differently."""
+    with suppress(OSError, SafetensorError), safe_open(folder / CHECKPOINT, "numpy") as file:
+        return (file.metadata() or {}).get("format_version") == "2"
+    return False
+
+
 def _refuse_changes(saved: tuple[str, ...], wanted: tuple[str, ...]) -> None:
     def as_number(text: str | None) -> object:
         try:
@@ -152,7 +160,8 @@ def _refuse_changes(saved: tuple[str, ...], wanted: tuple[str, ...]) -> None:
     changes = [
         f"--{name} was {before.get(name)} and is now {now.get(name)}"
         for name in sorted(before.keys() | now.keys())
-        if name != "data" and as_number(before.get(name)) != as_number(now.get(name))
+        if name not in ("data", "labels")
+        and as_number(before.get(name)) != as_number(now.get(name))
     ]
     # The data may have moved; it is known by its content.
     if {line for line in saved if line.startswith(IMAGES)} - {*wanted}:

@@ -1,4 +1,4 @@
-"""A finished run: a folder with model.safetensors, config.flags and metrics.jsonl."""
+"""A finished run: a folder with model.safetensors, config.flags, metrics.jsonl and split.csv."""
 
 import json
 import os
@@ -11,6 +11,8 @@ import jax
 
 from jaxcnn.data.handwriting.pen import Pen
 from jaxcnn.data.labels import listing
+from jaxcnn.data.preprocess import JPEG_DRAFT, Preprocess
+from jaxcnn.data.record import TrainingRecord
 from jaxcnn.errors import ModelError, RunError
 from jaxcnn.hints import did_you_mean
 from jaxcnn.inference.run import Metrics, Run
@@ -22,7 +24,8 @@ from jaxcnn.model.shapes import summarize
 from jaxcnn.runs.container import as_tree, pack, unpack
 from jaxcnn.runs.files import naming, read_lines, write_atomically, write_lines
 
-WEIGHTS, FLAGS, METRICS = FILES = ("model.safetensors", "config.flags", "metrics.jsonl")
+FILES = "model.safetensors", "config.flags", "metrics.jsonl", "split.csv"
+WEIGHTS, FLAGS, METRICS, SPLIT = FILES
 
 
 def save(run: Run, folder: str | os.PathLike[str]) -> None:
@@ -53,6 +56,8 @@ def load(folder: str | os.PathLike[str], layers: Iterable[type[Layer]] = ()) -> 
             history = tuple(Metrics(**json.loads(line)) for line in read_lines(folder / METRICS))
         except (TypeError, ValueError):
             raise RunError(f"{METRICS} is damaged. Delete it to open the run without it.") from None
+        if run.record and (folder / SPLIT).is_file():
+            run = replace(run, record=replace(run.record, table=(folder / SPLIT).read_bytes()))
         return replace(run, history=history, flags=read_lines(folder / FLAGS))
 
 
@@ -70,12 +75,15 @@ def write_run(run: Run, folder: Path) -> None:
     metadata = {"model": repr(run.model), "classes": json.dumps(run.classes)}
     metadata["input"] = json.dumps(describe_input(run))
     metadata["training"] = json.dumps({"loss": run.loss, "seconds": run.seconds})
-    write_atomically(folder / WEIGHTS, pack({"params": run.params, "state": run.state}, metadata))
+    if run.record and run.record.table:
+        write_atomically(folder / SPLIT, run.record.table)
+    arrays = {"params": run.params, "state": run.state, "hashes": run.record and run.record.arrays}
+    write_atomically(folder / WEIGHTS, pack(arrays, metadata))
 
 
 def describe_input(run: Run) -> dict:
-    described = {"shape": run.input_shape, "divide_by": 255, "views": run.views, "white": run.white}
-    return described | {"pen": run.pen and asdict(run.pen)}
+    low, high = run.preprocess.kept_range
+    return asdict(run.preprocess) | {"subtract": low, "divide_by": high - low, "views": run.views}
 
 
 def write_history(folder: Path, history: Iterable[Metrics]) -> None:
@@ -86,8 +94,10 @@ def write_history(folder: Path, history: Iterable[Metrics]) -> None:
 def refuse_used(folder: Path) -> None:
     if (folder / FLAGS).exists() and not (folder / WEIGHTS).exists():
         raise RunError(f"It already holds a run, which is not finished. {how_to_resume(folder)}")
-    if any((folder / name).exists() for name in FILES):
+    if (folder / WEIGHTS).exists():
         raise RunError("It already holds a run. Choose another folder, or delete this one.")
+    if taken := [name for name in FILES if (folder / name).exists()]:
+        raise RunError(f"It already holds a {taken[0]}, as a run does. Choose another folder.")
 
 
 def how_to_resume(folder: Path) -> str:
@@ -128,9 +138,26 @@ def _read_weights(path: Path, layers: Iterable[type[Layer]]) -> Run:
         "params": {row.node.name: row.params for row in rows if row.params},
         "state": {row.node.name: row.state for row in rows if row.state},
     }
-    # Format version 1 has neither a pen nor a white.
-    pen, white = inputs.get("pen") and Pen(**inputs["pen"]), inputs.get("white")
+    hashes = {
+        name.removeprefix("hashes/"): arrays.pop(name)
+        for name in [*arrays]
+        if name.startswith("hashes/")
+    }
     return Run(
         model, **jax.device_put(as_tree(arrays, needed)), classes=tuple(classes),
-        input_shape=shape, views=views, pen=pen, white=white, **training,
+        input_shape=shape, views=views, preprocess=_preprocess(inputs),
+        record=TrainingRecord(**hashes, table=b"") if hashes else None, **training,
     )  # fmt: skip
+
+
+def _preprocess(inputs: dict) -> Preprocess:
+    """Format version 2 has a `white` in place of the last three keys, and 1 has no `pen` either."""
+    white = inputs.get("white")
+    value_range = inputs.get("value_range", white and (0.0, float(white)))
+    return Preprocess(
+        tuple(inputs["shape"]),
+        inputs.get("pen") and Pen(**inputs["pen"]),
+        value_range and tuple(value_range),
+        inputs.get("dtype", "uint8"),
+        inputs.get("resampling", JPEG_DRAFT),
+    )

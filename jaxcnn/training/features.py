@@ -6,7 +6,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from jaxcnn.data.dataset import Split
+from jaxcnn.data.split import Split
 from jaxcnn.inference.forward import compute
 from jaxcnn.inference.run import PLAIN, Run
 from jaxcnn.layers.base import Layer, Shape

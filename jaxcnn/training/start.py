@@ -7,7 +7,7 @@ from typing import Any
 import jax
 import numpy as np
 
-from jaxcnn.data.dataset import Dataset, Split
+from jaxcnn.data.dataset import Dataset
 from jaxcnn.data.labels import listing
 from jaxcnn.data.storage import gather
 from jaxcnn.errors import ModelError
@@ -40,10 +40,10 @@ def check_outputs(model: Layer, data: Dataset) -> None:
 
 
 def first_weights(
-    model: Layer, split: Split, seed: Any, given: tuple[Tree, Tree]
+    model: Layer, data: Dataset, seed: Any, given: tuple[Tree, Tree]
 ) -> tuple[Tree, Tree]:
     """The `given` parameters and state, and drawn or measured ones for the other layers."""
-    shape = split.images.shape[1:]
+    split, shape = data.train, data.shape
     if unknown := {*given[0], *given[1]} - {row.node.name for row in summarize(model, shape)}:
         raise ModelError(f"There are first weights for {min(unknown)}, but no such layer.")
     params, state = _drawn(model, shape, seed, frozenset(given[0]))
@@ -51,7 +51,7 @@ def first_weights(
     if isinstance(first.layer, InputLayer) and first.name not in given[1]:
         count = min(len(split), max(64, 1_000_000 // prod(shape)))
         sample = gather(split.images, np.random.default_rng(0).choice(len(split), count, False))
-        measured = first.layer.adapt(sample / np.float32(255))
+        measured = first.layer.adapt(data.preprocess.scale(sample))
         state[first.name] = {name: value.astype(np.float32) for name, value in measured.items()}
     params, state = params | given[0], state | given[1]
     check_fit(model, params, state, shape)

@@ -9,6 +9,7 @@ import jax.numpy as jnp
 import optax
 from jax import Array, lax
 
+from jaxcnn.data.images import Range, scaled
 from jaxcnn.layers.base import Layer, Shape
 from jaxcnn.model.core import Tree, apply, only, prune
 from jaxcnn.model.graph import all_nodes, to_graph
@@ -24,6 +25,7 @@ class Program:
 
     model: Layer
     shape: Shape  # of one input
+    kept_range: Range | None  # of the images; None if frozen layers have made features of them
     optimizer: optax.GradientTransformationExtraArgs
     loss: str
     label_smoothing: float
@@ -62,8 +64,10 @@ def train_step(
     images, labels = batch.images, batch.labels
     if program.counted:
         images, labels = (shared_out(array[: program.counted], 0) for array in (images, labels))
-    if images.dtype == jnp.uint8:  # Otherwise they are what frozen layers have made of them.
-        images = program.augment(images.astype(jnp.float32) / 255, augment_key, batch.augmentation)
+    if program.kept_range:
+        images = program.augment(
+            scaled(images, program.kept_range), augment_key, batch.augmentation
+        )
     examples = images.astype(program.dtype), labels
     moving = trainable(program.model, carry.params)
 

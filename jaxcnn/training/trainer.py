@@ -13,6 +13,7 @@ import numpy as np
 from jax import Array
 
 from jaxcnn.data.dataset import Dataset
+from jaxcnn.data.record import TrainingRecord
 from jaxcnn.errors import DivergenceError
 from jaxcnn.hardware.devices import to_default_device
 from jaxcnn.hardware.placement import Placement, for_training
@@ -49,21 +50,25 @@ class Snapshot(NamedTuple):
 class Trainer:
     """`weights` are first parameters and state for some or all layers.
 
-    `knobs` go to the optimiser at each step, so that other values need no compiling.
+    `knobs` go to the optimiser at each step, so that other values need no compiling. `earlier`
+    is the record of the run that the weights come from.
     """
 
     def __init__(
         self, model: Layer, data: Dataset, optimizer: Any, settings: Settings, augment: Augment,
         weights: tuple[Tree, Tree], flags: tuple[str, ...], tuned: bool | None = None,
-        knobs: dict[str, float] | None = None,
+        knobs: dict[str, float] | None = None, earlier: TrainingRecord | None = None,
     ) -> None:  # fmt: skip
         moving = with_frozen(model, settings.freeze)
         check_outputs(moving, data)
         self.settings, self.knobs, self.seed = settings, knobs or {}, np.uint32(settings.seed)
         self.data = data = data.with_val() if settings.validates else data
         views = augment.views() if settings.tta else PLAIN
-        drawn = first_weights(model, data.train, self.seed, weights)
-        self.first = Run.for_data(model, *drawn, data, loss=settings.loss, views=views, flags=flags)
+        drawn = first_weights(model, data, self.seed, weights)
+        record = data.record.after(earlier) if earlier else data.record
+        self.first = Run.for_data(
+            model, *drawn, data, loss=settings.loss, views=views, flags=flags, record=record
+        )
         # Slicing checks the labels again, which may have been changed in place.
         labels, started = data.train[:].labels, time.perf_counter()
         inputs = data.train.images
@@ -78,6 +83,7 @@ class Trainer:
         self.program = Program(
             model=moving,
             shape=shape,
+            kept_range=None if cut else data.preprocess.kept_range,
             optimizer=optimizer if knobs else canonical(optimizer, moving, shape),
             loss=settings.loss,
             label_smoothing=settings.label_smoothing,

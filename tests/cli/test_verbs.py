@@ -1,8 +1,10 @@
 import csv
 import json
+from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
+import pytest
 from PIL import Image
 from tensorboardX.proto.event_pb2 import Event
 
@@ -16,11 +18,14 @@ QUICK = "--model=Dense(2)", "--epochs=20", "--optimizer=adam", "--shift=0", "--n
 def test_a_folder_from_training_to_a_spreadsheet(command):
     write_pictures(Path("mine"), {"=1+1": 10, "b c": 10})
     status, out, said = command("train", "--data=mine", "--epochs=1", "--noreport", "--out=run")
-    assert status == 0 and "of 4 images" in out
+    tested = len(jc.load_data("mine").test)
+    assert status == 0 and f"of {tested} images (95% interval: " in out
     assert all(part in said for part in ("recipe general", "should take about", "resnet18"))
     report = command("evaluate", "run")[1]
-    assert all(part in report for part in ("of 4 images", "95% interval", "recall", "Confusion"))
-    assert np.sum(json.loads(command("evaluate", "run", "--json")[1])["confusion"]) == 4
+    assert all(
+        part in report for part in (f"of {tested} images", "95% interval", "recall", "Confusion")
+    )
+    assert np.sum(json.loads(command("evaluate", "run", "--json")[1])["confusion"]) == tested
     assert command("predict", "run", "mine", "--top=2", "--output=a.csv")[0] == 0
     rows = list(csv.DictReader(Path("a.csv").read_text().splitlines()))
     assert len(rows) == 20 and all(
@@ -70,7 +75,7 @@ def test_continuing_from_a_run_on_other_classes(command, digits):
     flags = f"--init_from={digits}", "--data=mine", "--freeze", "--nohandwriting", "--noreport"
     assert command("train", *flags, "--out=new")[0] == 0
     old, new = jc.load(digits), jc.load("new")
-    assert new.classes == ("a", "b") and new.params["dense1"]["w"].any() and new.pen is None
+    assert new.classes == ("a", "b") and new.params["dense1"]["w"].any() and not new.preprocess.pen
     assert (old.params["conv2"]["w"] == new.params["conv2"]["w"]).all()
     assert old.state["standardize1"]["mean"] == new.state["standardize1"]["mean"]
     assert "finished already" in command("train", "--resume", "--out=new", "--noreport")[2]
@@ -101,3 +106,48 @@ def test_tensorboard(command):
         event, content = Event.FromString(content[12 : 12 + size]), content[16 + size :]
         losses += [value.simple_value for value in event.summary.value if value.tag == "loss"]
     assert np.allclose(losses, [record.loss for record in jc.load("run").history])
+
+
+def test_a_tables_own_ids_are_kept(command, digits, mini):
+    rows = np.c_[[0, 1, 2, 500], mini.test.images[:4].reshape(4, -1)]
+    header = ",".join(["id", *(f"pixel{n}" for n in range(784))])
+    np.savetxt("test.csv", rows, "%d", ",", header=header, comments="")
+    command("predict", digits, "test.csv", "--output=answers.csv")
+    expected = "id,Label\n0,{}\n1,{}\n2,{}\n500,{}\n".format(*mini.test.labels)
+    assert Path("answers.csv").read_text() == expected
+
+
+def test_unreadable_files_are_reported_and_the_rest_answered(command, digits):
+    write_pictures(Path("mine"), {"a": 3})
+    Path("mine/a/1.png").write_text("hello")
+    for more in (), ("--several",):
+        status, out, said = command("predict", digits, "mine", "gone.png", "--json", *more)
+        answered = {json.loads(line)["input"].partition("[")[0] for line in out.splitlines()}
+        assert status == 1 and answered == {str(Path(f"mine/a/{n}.png")) for n in (0, 2)}
+        assert "1.png: It is damaged" in said and "gone.png: No such file" in said
+
+
+def test_an_ensemble_prepares_pictures_in_each_runs_way(command, digits, mini):
+    run = jc.load(digits)
+    jc.save(replace(run, preprocess=replace(run.preprocess, pen=None)), "plain")
+    small = jc.Dataset.from_arrays(mini.test.images[:, ::2, ::2], mini.test.labels)
+    jc.train(jc.Config(jc.Dense(10)), small, out="small")
+    photo_of(mini.test.images[0], np.random.default_rng(0), (300, 400)).save("digit.jpg")
+    expected = np.mean(
+        [jc.predict(jc.load(own), "digit.jpg") for own in (digits, "plain", "small")], 0
+    )
+    for runs in (digits, "plain", "small"), ("small", "plain", digits):
+        assert np.allclose(jc.predict([*map(jc.load, runs)], "digit.jpg"), expected)
+        answer = json.loads(command("predict", *runs, "digit.jpg", "--json")[1])
+        assert answer["confidence"] == pytest.approx(expected.max(), abs=1e-5)
+
+
+def test_control_characters_in_names_do_not_reach_the_terminal(command):
+    write_pictures(Path("mine"), {"\x1b[2Ja": 5, "b\x07\x9b\r.": 5, "\x1bempty": 0})
+    results = [command("train", "--data=mine", *QUICK, "--out=run")]
+    results += [command(verb, "run") for verb in ("evaluate", "explain")]
+    Path("mine/\x1b[2Ja/\x1b.png").write_text("hello")
+    results += [command("predict", "run", "mine"), command("train", "--data=mine")]
+    assert [status for status, _, _ in results] == [0, 0, 0, 1, 1]
+    for _, out, said in results:
+        assert not set(out + said) & set("\x1b\x07\x9b\r") and "\\x" in out + said

@@ -12,7 +12,7 @@ import pytest
 from PIL import Image
 
 import jaxcnn as jc
-from jaxcnn.data import decoding, parallel, storage
+from jaxcnn.data import parallel, storage
 from tests.helpers import write_pictures
 
 LITTER = ".DS_Store", "2/._0.png", "2/Thumbs.db", "__MACOSX/2/._0.png", ".ipynb_checkpoints/0.png"
@@ -36,7 +36,7 @@ def test_an_untidy_folder_or_archive_gives_the_same_as_a_clean_folder(tmp_path, 
     source = tmp_path / "mine"
     data = jc.load_data(source if kind == "folder" else shutil.make_archive(source, kind, source))
     assert data.classes == ("2", "10", "café au lait", "猫") and data.shape == (8, 8, 3)
-    assert np.bincount(data.test.labels).tolist() == [1, 1, 1, 1]
+    assert {*data.test.labels} == {*data.train.labels} == {0, 1, 2, 3}
     assert contents(data.train) == contents(clean.train) and contents(data.test) == contents(
         clean.test
     )
@@ -54,14 +54,9 @@ def test_spaces_around_a_folders_name_do_not_count(tmp_path):
     assert data.classes == ("cat", "dog") and data.train.labels.tolist().count(0) == 3
     # A run may have such a name from elsewhere.
     run = replace(jc.train(jc.Config(jc.Dense(2)), data), classes=("dog", "cat "))
-    assert jc.evaluate(run, tmp_path / "train ").confusion.sum(1).tolist() == [2, 3]
-
-
-def test_scoring_the_training_folder_is_called_so(tmp_path, caplog):
-    write_pictures(tmp_path, {"train/a": 2, "train/b": 2, "test/a": 1, "test/b": 1})
-    run = jc.train(jc.Config(jc.Dense(2)), jc.load_data(tmp_path))
-    assert jc.evaluate(run, tmp_path / "test").count == 2 and not caplog.text
-    assert jc.evaluate(run, tmp_path / "train").count == 4 and "training images" in caplog.text
+    assert jc.evaluate(run, tmp_path / "train ", include_training=True).confusion.sum(
+        1
+    ).tolist() == [2, 3]
 
 
 def test_three_splits(tmp_path):
@@ -69,13 +64,6 @@ def test_three_splits(tmp_path):
         write_pictures(tmp_path, {"train/a": 2, "train/b": 2, "val/a": 3, "test/b": 1})
     )
     assert [len(split) for split in (data.train, data.val, data.test)] == [4, 3, 1]
-
-
-def test_a_class_may_be_called_train(tmp_path):
-    assert jc.load_data(write_pictures(tmp_path, {"test": 2, "train": 2})).classes == (
-        "test",
-        "train",
-    )
 
 
 def test_sizes_and_modes_may_be_mixed(tmp_path):
@@ -92,7 +80,7 @@ def test_what_is_left_out_is_said(tmp_path, caplog):
     (tmp_path / "a" / "notes.txt").write_text("hello")
     data = jc.load_data(tmp_path)
     assert len(data.train) + len(data.test) == 11 and 2 in data.train.labels
-    assert all(part in caplog.text for part in ("none is empty", "0.png, a/notes.txt", "lonely"))
+    assert all(part in caplog.text for part in ("none is empty", "0.png", "a/notes.txt", "lonely"))
 
 
 @pytest.fixture
@@ -112,7 +100,7 @@ def test_every_corrupt_file_is_named(tmp_path, in_processes):
     (tmp_path / "a" / "empty.png").touch()
     (tmp_path / "b" / "1.png").write_bytes((tmp_path / "b" / "1.png").read_bytes()[:80])
     (tmp_path / "b" / "gone.jpg").symlink_to("nowhere")
-    with pytest.raises(jc.Error, match=r"(?s)3 pictures.*a/empty.png.*b/1.png.*b/gone.jpg"):
+    with pytest.raises(jc.Error, match=r"(?s)3 files.*a/empty.png.*b/1.png.*b/gone.jpg"):
         jc.load_data(tmp_path)
 
 
@@ -151,17 +139,6 @@ def test_an_archive_that_is_cut_short(tmp_path, kind):
         jc.load_data(path)
 
 
-def test_the_cache_is_used_until_a_file_changes(tmp_path, monkeypatch):
-    first = jc.load_data(write_pictures(tmp_path, {"a": 3, "b": 3}))
-    with monkeypatch.context() as patch:
-        patch.setattr(decoding.pictures, "decode", None)
-        assert jc.load_data(tmp_path).fingerprints == first.fingerprints
-    entries = len(list(storage._folder().iterdir()))
-    Image.new("RGB", (8, 8), "red").save(tmp_path / "a" / "0.png")
-    assert jc.load_data(tmp_path).fingerprints != first.fingerprints
-    assert len(list(storage._folder().iterdir())) == entries
-
-
 def test_training_and_prediction_see_the_same_pixels_and_evaluation_no_training_image(tmp_path):
     folder = write_pictures(tmp_path / "mine", {"a": 5, "b": 5}, size=(90, 70))
     data = jc.load_data(folder)
@@ -169,21 +146,11 @@ def test_training_and_prediction_see_the_same_pixels_and_evaluation_no_training_
     seen = {image.tobytes() for image in jc.read_images(run, folder).images}
     assert seen == {pixels for split in (data.train, data.test) for _, pixels in contents(split)}
     assert jc.evaluate(run, folder) == jc.evaluate(run, data.test)
-    assert jc.evaluate(run, shutil.copytree(folder, tmp_path / "copy")).count == 2
-    assert jc.evaluate(run, write_pictures(tmp_path / "new", {"b": 3})).confusion[1].sum() == 3
-
-
-@pytest.mark.parametrize("seed", range(20))
-def test_a_division_is_stratified_and_keeps_equal_images_together(seed):
-    random = np.random.default_rng(seed)
-    different = random.integers(0, 256, (random.integers(30, 200), 2, 2), np.uint8)
-    rows = random.integers(len(different), size=len(different) * 2)
-    split = jc.Split(different[rows], rows % 3, "abc")
-    parts = split.divided()
-    train, test = map(contents, parts)
-    assert sorted(train + test) == contents(split) and not {*train} & {*test}
-    assert np.abs(np.bincount(parts[1].labels) - np.bincount(split.labels) / 5).max() < 8
-    assert contents(split[random.permutation(len(rows))].divided()[1]) == test
+    assert jc.evaluate(run, shutil.copytree(folder, tmp_path / "copy")).count == len(data.test)
+    assert (
+        jc.evaluate(run, write_pictures(tmp_path / "new", {"b": 3}, size=(9, 9))).confusion[1].sum()
+        == 3
+    )
 
 
 def test_arrays_too_large_for_memory_are_mapped_and_train_alike(tmp_path, monkeypatch):

@@ -1,13 +1,14 @@
 import gzip
 import shutil
 
+import h5py
 import numpy as np
 import pytest
 from scipy.io import savemat
 
 import jaxcnn as jc
 from jaxcnn.data.readers import pixel_table
-from tests.helpers import idx_bytes, write_pictures
+from tests.helpers import idx_bytes, photo, write_pictures
 
 IMAGES = np.random.default_rng(0).integers(0, 256, (12, 5, 5), np.uint8)
 LABELS = np.arange(12) % 3
@@ -38,6 +39,11 @@ TABLES = {
     "columns sorted as text, and one more": text_of(
         [[*column, "x"] for column in zip(*sorted(zip(*KAGGLE)))]
     ),
+    "a title with a comma": "Digits, 2024\n" + text_of(KAGGLE),
+    "in one cell": text_of(
+        [["label", "pixels"], *([n, " ".join(map(str, row))] for n, *row in FIRST)]
+    ),
+    "a list in one cell": text_of([[f'"{row}"', n] for n, *row in FIRST]),
     "quoted": text_of([[f'"{cell}"' for cell in row] for row in KAGGLE]),
     "pandas": text_of([["", *range(25), "label"], *([n, *row] for n, row in enumerate(LAST))]),
     "savetxt": text_of([[f"{cell:.18e}" for cell in row] for row in FIRST]),
@@ -72,13 +78,16 @@ def test_kaggles_folder(tmp_path, caplog):
     [
         ("", "It is empty"),
         (text_of(KAGGLE[:1]), "no rows"),
-        (text_of([*KAGGLE, FIRST[0][:-1]]), "Line 14 has 25 cells, not 26"),
-        (text_of([*KAGGLE[:3], [1, "x", *ROWS[0, 1:]], *FIRST]), "Line 4 has 'x' for a pixel"),
-        (text_of([*KAGGLE, ["", *ROWS[0]]]), "Row 13 of its images has no label"),
-        (text_of([*KAGGLE, ["NaN", *ROWS[0]]]), "no label, but 'NaN'"),
+        (text_of([*KAGGLE, FIRST[0][:-1]]), "Row 14 has 24 pixels, not 25"),
+        (text_of([*KAGGLE[:3], [1, "x", *ROWS[0, 1:]], *FIRST]), "Row 4 has 'x' for a pixel"),
+        (text_of([*KAGGLE, ["", *ROWS[0]]]), "Row 14 has no label"),
+        (text_of([*KAGGLE, ["NaN", *ROWS[0]]]), "Row 14 has no label"),
         (text_of([row[:-3] for row in KAGGLE]), "not square"),
-        (text_of([*KAGGLE, [1, 300, *ROWS[0, 1:]]]), "must lie in 0..255"),
-        (TABLES["Kaggle"].encode("utf-16"), "not UTF-8"),
+        (text_of([*KAGGLE, [1, *ROWS[0], 7]]), "Row 14 has more cells"),
+        (
+            text_of([["id", *PIXELS[:9]], *([f"a{n}.png", *np.eye(9)[n]] for n in range(9))]),
+            "No picture",
+        ),
         ("name,age\nAda,36\n", "neither pixels nor"),
     ],
     ids=range(10),
@@ -110,6 +119,21 @@ def test_a_table_of_file_names(tmp_path, header, row):
         jc.load_data(table)
 
 
+def save_as_matlab_73(path, variables):
+    """MATLAB reverses the axes, and keeps a cell array's strings elsewhere, as UTF-16."""
+    with h5py.File(path, "w", userblock_size=512) as file:
+        for name, array in variables.items():
+            if array.dtype != object:
+                file[name] = array.T
+                continue
+            cells = file.create_dataset(name, (1, len(array)), h5py.ref_dtype)
+            for n, text in enumerate(array):
+                cell = file.create_dataset(f"#refs#/{n}", data=np.uint16([[ord(c)] for c in text]))
+                cell.attrs["MATLAB_class"], cells[0, n] = np.bytes_("char"), cell.ref
+    with path.open("r+b") as file:
+        file.write(b"MATLAB 7.3 MAT-file".ljust(124) + b"\0\x02IM")
+
+
 COLOUR = np.stack([IMAGES, IMAGES // 2, 255 - IMAGES], -1)
 ONE_HOT = np.eye(3, dtype=np.uint8)[LABELS]
 
@@ -129,16 +153,74 @@ ONE_HOT = np.eye(3, dtype=np.uint8)[LABELS]
         ({"X": np.moveaxis(COLOUR, 0, -1), "y": np.where(LABELS, LABELS, 10)[:, None]}, COLOUR),
         ({"Images": np.moveaxis(IMAGES, 0, -1) / 255, "Labels": LABELS[None] * 1.0}, IMAGES),
         ({"XTrain": np.moveaxis(IMAGES, 0, -1), "YTrain": ONE_HOT.T}, IMAGES),
+        ({"images": IMAGES.swapaxes(1, 2).reshape(12, -1).T, "labels": LABELS[:, None]}, IMAGES),
         ({"images": COLOUR, "labels": LABELS.astype(str).astype(object)}, COLOUR),
     ],
-    ids=["DeepLearnToolbox", "SVHN", "stack", "one-hot columns", "from Python"],
+    ids=[
+        "DeepLearnToolbox",
+        "SVHN",
+        "stack",
+        "one-hot columns",
+        "image(:) in columns",
+        "from Python",
+    ],
 )
-def test_matlab(tmp_path, variables, images):
-    savemat(tmp_path / "a.mat", variables)
+@pytest.mark.parametrize("save", [savemat, save_as_matlab_73])
+def test_matlab(tmp_path, variables, images, save):
+    save(tmp_path / "a.mat", variables)
     assert_holds(jc.load_data(tmp_path / "a.mat"), images)
 
 
-@pytest.mark.parametrize(("head", "message"), [(b"\0\x02IM", "format 7.3"), (b"what", "damaged")])
+@pytest.mark.parametrize("order", [(0, 1, 2, 3), (0, 3, 1, 2)], ids=["alternating", "planes"])
+@pytest.mark.parametrize("suffix", ["csv", "npz", "mat"])
+def test_flat_rows_of_colours(tmp_path, suffix, order):
+    images = np.array([photo(seed, 16) for seed in range(12)])
+    rows = images.transpose(order).reshape(12, -1)
+    for name, part in zip(
+        ("data_batch_1", "data_batch_2", "test_batch"), np.split(np.arange(12), 3)
+    ):
+        path, arrays = tmp_path / f"{name}.{suffix}", {"data": rows[part], "labels": LABELS[part]}
+        if suffix == "csv":
+            path.with_stem(name.replace("data", "train")).write_text(
+                text_of(np.c_[LABELS, rows][part])
+            )
+        else:
+            savemat(path, arrays) if suffix == "mat" else np.savez(path, **arrays)
+    assert_holds(data := jc.load_data(tmp_path), images)
+    assert len(data.test) == 4
+
+
+def test_hdf5_with_class_names_groups_or_a_file_for_each_array(tmp_path):
+    with h5py.File(tmp_path / "a.h5", "w") as file:
+        file.update(train_set_x=IMAGES, train_set_y=LABELS, list_classes=[b"c", b"a", b"b"])
+    assert_holds(jc.load_data(tmp_path / "a.h5"), labels=np.array([*"cab"])[LABELS])
+    (folder := tmp_path / "files").mkdir()
+    with h5py.File(tmp_path / "b.hdf5", "w") as file:
+        for split, part in ("train", slice(9)), ("test", slice(9, 12)):
+            file.update({f"{split}/images": IMAGES[part], f"{split}/labels": ONE_HOT[part]})
+            for name, array in ("x", IMAGES[part]), ("y", LABELS[part].reshape(-1, 1, 1, 1)):
+                with h5py.File(folder / f"{split}_{name}.h5", "w") as own:
+                    own[name] = array
+    for source in tmp_path / "b.hdf5", folder:
+        assert_holds(data := jc.load_data(source))
+        assert len(data.test) == 3
+
+
+def test_npy_files_for_images_and_labels(tmp_path):
+    np.save(tmp_path / "X.npy", IMAGES), np.save(tmp_path / "y.npy", LABELS)
+    assert_holds(jc.load_data(tmp_path))
+
+
+def test_a_table_of_pixels_in_utf_16_with_a_split_column(tmp_path):
+    rows = [[*row, "Training" if n < 9 else "PublicTest"] for n, row in enumerate(FIRST)]
+    (tmp_path / "a.txt").write_text(text_of([["emotion", *PIXELS, "Usage"], *rows], "\t"), "utf-16")
+    assert_holds(data := jc.load_data(tmp_path / "a.txt"))
+    assert list(data.test.names) == ["a.txt[9]", "a.txt[10]", "a.txt[11]"]
+
+
+@pytest.mark.parametrize(
+    ("head", "message"), [(b"\0\x02IM", "damaged or not HDF5"), (b"what", "damaged")]
+)
 def test_bad_matlab(tmp_path, head, message):
     (tmp_path / "a.mat").write_bytes(b"MATLAB".ljust(124) + head + bytes(400))
     with pytest.raises(jc.Error, match=message):

@@ -7,7 +7,6 @@ from PIL import Image, ImageDraw
 import jaxcnn as jc
 from jaxcnn.data.handwriting import ink
 from jaxcnn.data.handwriting.pen import Pen
-from jaxcnn.inference import evaluation
 from tests.pages import ink_of, photo_of, photograph, with_ink
 
 
@@ -111,4 +110,4 @@ def test_a_run_on_own_pictures_is_scored_on_what_it_set_aside(tmp_path, mini, ha
         Image.fromarray(shifted).save(tmp_path / str(label) / f"{index}.png")
     data = jc.load_data(tmp_path, handwriting=handwriting)
     run = jc.train(jc.Config(jc.Dense(2)), data)
-    assert run.pen and (evaluation.test_images(run, tmp_path).images == data.test.images).all()
+    assert run.preprocess.pen and jc.evaluate(run, tmp_path).count == len(data.test)

@@ -10,7 +10,7 @@ from tests.helpers import idx_bytes
 FILES = [name.removesuffix(".gz") for name in IDX_FILES]
 IMAGES = np.random.default_rng(0).integers(0, 256, (6, 5, 4), np.uint8)
 LABELS = np.uint8([0, 1, 2, 2, 1, 0])
-ARRAYS = {"x_train": IMAGES, "y_train": LABELS, "x_test": IMAGES[:2], "y_test": LABELS[2:4]}
+ARRAYS = {"x_train": IMAGES, "y_train": LABELS, "x_test": 255 - IMAGES[:2], "y_test": LABELS[2:4]}
 
 
 def write_idx(folder, spell=lambda name: name, pack=lambda content: content):
@@ -82,9 +82,9 @@ def test_npz_as_people_save_it(tmp_path, changes):
         ({"y_train": LABELS / 4}, "whole numbers"),
         ({"y_train": LABELS * 0, "y_test": LABELS[:2] * 0}, "two classes"),
         ({"y_train": LABELS.astype(object)}, "plain arrays"),
-        ({"x_train": IMAGES - 100.0}, "span -"),
-        ({"x_train": IMAGES / 200}, "span 0"),
-        ({"x_train": IMAGES * np.nan}, "span nan"),
+        ({"x_test": IMAGES[:2] - 100.0}, "span -"),
+        ({"x_test": IMAGES[:2] / 200}, "span 0"),
+        ({"x_train": IMAGES * np.nan}, "NaN"),
         ({"x_train": IMAGES.reshape(6, -1)}, "rows of 20 values"),
         ({"x_train": np.zeros((6, 3, 8, 8), np.uint8)}, "channels first"),
         ({"x_test": IMAGES[:2, :4]}, "make them the same"),

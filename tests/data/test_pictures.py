@@ -6,6 +6,7 @@ import pytest
 from PIL import Image
 
 import jaxcnn as jc
+from tests.helpers import photo
 
 GREY = np.uint8([[0, 60, 120], [180, 240, 255]])
 
@@ -41,8 +42,8 @@ def test_a_picture_reads_as_it_looks(tmp_path, write):
 def test_bad_pictures(tmp_path, monkeypatch):
     Image.fromarray(GREY).save(tmp_path / "large.png")
     (tmp_path / "text.png").write_text("hello")
-    monkeypatch.setattr(Image, "MAX_IMAGE_PIXELS", 5)
-    for name, message in ("large", "more than 5"), ("text", "not a picture"), ("no", "No such"):
+    monkeypatch.setattr(Image, "MAX_IMAGE_PIXELS", 2)
+    for name, message in ("large", "more than 4"), ("text", "not a picture"), ("no", "No such"):
         with pytest.raises(jc.Error, match=f"{name}.png: .*{message}"):
             read(tmp_path / f"{name}.png", (2, 3, 1))
 
@@ -99,3 +100,17 @@ def test_a_jpeg_that_is_cut_short_is_refused(tmp_path):
     path.write_bytes(path.read_bytes()[:-500])
     with pytest.raises(jc.Error, match="damaged"):
         read(path, (8, 8, 3))
+
+
+@pytest.mark.parametrize(("side", "most"), [(256, 0), (1399, 0), (1500, 2), (3001, 2)])
+def test_a_jpeg_and_its_lossless_copy_give_the_same_pixels(tmp_path, side, most):
+    grain = np.random.default_rng(0).integers(-20, 20, (side, side, 1))
+    Image.fromarray(np.uint8((photo(0, side) + grain).clip(0, 255))).save(tmp_path / "a.jpg")
+    Image.open(tmp_path / "a.jpg").save(tmp_path / "a.bmp")
+    first, second = (read(tmp_path / name, (64, 64, 3)).astype(int) for name in ("a.jpg", "a.bmp"))
+    assert np.abs(first - second).max() <= most
+
+
+def test_a_photo_of_108_megapixels(tmp_path):
+    Image.new("L", (12000, 9000), 77).save(tmp_path / "a.jpg")
+    assert (read(tmp_path / "a.jpg", (8, 8, 3)) == 77).all()

@@ -59,8 +59,7 @@ def test_floats_are_predicted_on_the_scale_that_they_were_trained_on(white):
 
 
 def test_scores_by_class():
-    split = jc.Split(np.zeros((10, 1, 1)), [0] * 6 + [1] * 4, "abc")
-    score = Evaluation.of(np.array([0] * 5 + [1] * 4 + [2]), split)
+    score = Evaluation.of(np.array([0] * 5 + [1] * 4 + [2]), np.array([0] * 6 + [1] * 4), "abc")
     assert score.confusion.tolist() == [[5, 1, 0], [0, 3, 1], [0, 0, 0]]
     assert (score.precision, score.recall) == ([1, 0.75, 0], [5 / 6, 0.75, None])
     wilson = binomtest(8, 10).proportion_ci(method="wilson")

@@ -14,7 +14,7 @@ import pytest
 import jaxcnn as jc
 from jaxcnn.inference.flag_lines import flag_lines
 from jaxcnn.runs.keeper import CHECKPOINT
-from tests.helpers import assert_close, random_data
+from tests.helpers import assert_close, random_data, write_pictures
 
 MODEL = jc.parse_model("Conv(4, 3), BatchNorm(), Relu(), Dropout(0.2), Dense(3)")
 CONFIG = jc.Config(
@@ -57,6 +57,7 @@ def test_a_resumed_run_ends_with_the_same_bits(config, tmp_path):
         "config.flags",
         "metrics.jsonl",
         "model.safetensors",
+        "split.csv",
     }
 
 
@@ -138,3 +139,12 @@ def test_an_unfinished_run_of_format_version_2_resumes_for_ever(command):
     status, _, said = command("train", "--resume", "--out=run", "--noreport")
     assert status == 0 and "Resuming after step 3." in said
     assert [record.step for record in jc.load("run").history] == [1, 2, 3, 4, 5, 6]
+
+
+def test_an_unfinished_run_of_format_version_2_keeps_its_own_split(command):
+    shutil.copytree(Path(__file__).parent.parent / "reference" / "unfinished-folder-v2", "run")
+    write_pictures(Path("photos"), {"a": 12, "b": 12}, size=(6, 6))
+    status, out, said = command("train", "--resume", "--out=run", "--data=photos", "--noreport")
+    assert status == 0 and "Resuming after step 3." in said and "of 5 images" in out
+    assert jc.load("run").history[-1].loss == pytest.approx(0.667309, abs=1e-5)
+    assert jc.evaluate(jc.load("run"), "photos").count == 5

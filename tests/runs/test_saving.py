@@ -25,7 +25,8 @@ def test_a_run_comes_back_whole(run, tmp_path):
     jc.save(replace(run, params=run.params | {"dense1": by_columns}), tmp_path / "new" / "run")
     loaded = jc.load(tmp_path / "new" / "run", layers=[Centre])
     assert_close((loaded.params, loaded.state), (run.params, run.state), 0)
-    arrays = {"params": None, "state": None}
+    np.testing.assert_equal(vars(loaded.record), vars(run.record))
+    arrays = {"params": None, "state": None, "record": None}
     assert vars(loaded) | arrays == vars(run) | arrays
 
 
@@ -81,7 +82,7 @@ def test_a_newer_format_is_refused(run, tmp_path, monkeypatch):
 def test_every_format_version_opens_for_ever(mini, version):
     folder = Path(__file__).parent.parent / "reference" / f"run-v{version}"
     run = jc.load(folder)
-    assert (run.pen is not None) == (version > 1)
+    assert (run.preprocess.pen is not None) == (version > 1)
     expected = np.loadtxt(folder / "probabilities.txt")
     assert_close(jc.predict(run, mini.test.images[: len(expected)]), expected, 1e-4)
     assert run.classes == mini.classes and run.history and "--data=mnist-mini" in run.flags

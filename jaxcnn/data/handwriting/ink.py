@@ -9,9 +9,8 @@ from scipy import ndimage
 
 from jaxcnn.data.handwriting.pen import Pen
 from jaxcnn.data.handwriting.strokes import Mark, find_marks, stroke_width
-from jaxcnn.data.pictures import resize
+from jaxcnn.data.pictures import LEAST_SIDE, resize
 
-SIDE = 700  # A page is looked at with so many pixels along its shorter side, at most.
 _STROKE = 1 / 7  # of a symbol's size
 _NARROW, _MOST_NARROWING = 0.8, 0.6  # shares of the usual width, and of its own
 _CANVAS = 90  # pixels, on which strokes are thickened
@@ -50,7 +49,7 @@ def rows_of_symbols(pixels: np.ndarray, shape: tuple[int, ...], pen: Pen) -> lis
 
 
 def _page(pixels: np.ndarray) -> np.ndarray:
-    scale = min(1, SIDE / min(pixels.shape[:2]), 3 * SIDE / max(pixels.shape[:2]))
+    scale = min(1, LEAST_SIDE / min(pixels.shape[:2]), 3 * LEAST_SIDE / max(pixels.shape[:2]))
     height, width = (max(1, round(scale * side)) for side in pixels.shape[:2])
     return resize(pixels, (height, width, 1))[..., 0]
 

@@ -1,12 +1,14 @@
-"""A reader is a module whose `read(files)` gives the parts that it finds, if any."""
+"""A reader is a module whose `read(files, choices)` gives the manifests that it finds, if any."""
 
 from jaxcnn.data.files import File
-from jaxcnn.data.readers import cifar, folders, idx, tables, variables
-from jaxcnn.data.readers.part import Part
+from jaxcnn.data.layout import reading as picture_files
+from jaxcnn.data.manifest import Choices, Manifest
+from jaxcnn.data.readers import cifar, idx, pixel_table, variables
 
 # Where a folder would suit several, the first wins.
-READERS = (idx, cifar, folders, tables, variables)
+READERS = (idx, cifar, picture_files, pixel_table, variables)
 
 
-def read_parts(files: list[File]) -> list[Part]:
-    return next(filter(None, (reader.read(files) for reader in READERS)), [])
+def read_manifests(files: list[File], choices: Choices) -> list[Manifest]:
+    found = (reader.read(files, choices) for reader in READERS if files)
+    return next(filter(None, found), [])

@@ -1,11 +1,12 @@
 """EMNIST stores its images transposed, and numbers its classes in a way of its own."""
 
 import re
+from dataclasses import replace
 from string import ascii_lowercase, ascii_uppercase, digits
 
 import numpy as np
 
-from jaxcnn.data.readers.part import Part
+from jaxcnn.data.manifest import Manifest
 
 _MERGED = digits + ascii_uppercase + "abdefghnqrt"
 _NAMES = {
@@ -16,11 +17,11 @@ _NAMES = {
 }
 
 
-def corrected(part: Part, file_name: str) -> Part:
-    """The part upright and with its classes' names, if the file is named as EMNIST's are."""
+def corrected(manifest: Manifest, file_name: str) -> Manifest:
+    """Upright and with the classes' names, if the file is named as EMNIST's are."""
     if not (match := re.match(r"emnist[-_]([a-z]*)", file_name.lower())):
-        return part
-    labels, names = part.labels, _NAMES.get(match[1], "")
-    if labels is not None and np.isin(labels, np.arange(len(names)).astype(labels.dtype)).all():
+        return manifest
+    labels, names = manifest.labels, _NAMES.get(match[1], "")
+    if np.isin(labels, np.arange(len(names)).astype(str)).all():
         labels = np.array(list(names))[labels.astype(int)]
-    return part._replace(images=np.asarray(part.images).swapaxes(1, 2), labels=labels)
+    return replace(manifest, images=np.asarray(manifest.images).swapaxes(1, 2), labels=labels)

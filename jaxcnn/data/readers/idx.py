@@ -6,14 +6,16 @@ import numpy as np
 
 from jaxcnn.data.files import File
 from jaxcnn.data.labels import listing
+from jaxcnn.data.manifest import Choices, Manifest
 from jaxcnn.data.readers import emnist
-from jaxcnn.data.readers.part import Part, read_values, role_in
+from jaxcnn.data.readers.rows import read_values
+from jaxcnn.data.words import split_in
 from jaxcnn.errors import DataError
 
 _NAME = re.compile(r"(.*?)(train|test|t10k|)[-_.]?(images|labels|)[-.]idx(\d)-ubyte(\.gz)?", re.I)
 
 
-def read(files: list[File]) -> list[Part]:
+def read(files: list[File], choices: Choices) -> list[Manifest]:
     """Each file of images, with the labels that are named like it."""
     found: dict[tuple[str, str, bool], File] = {}
     named = [(file, match) for file in files if (match := _NAME.fullmatch(file.name))]
@@ -27,16 +29,17 @@ def read(files: list[File]) -> list[Part]:
             f"It holds several data sets ({listing([name.strip('-_') for name in sets])}). "
             "Give one set's file of training images."
         )
-    parts = []
-    for (prefix, role, is_labels), file in found.items():
-        other = found.get((prefix, role, not is_labels))
+    manifests = []
+    for (prefix, split, is_labels), file in found.items():
+        other = found.get((prefix, split, not is_labels))
         if other is None and (is_labels or len(found) > 1):
             needed = "images-idx3" if is_labels else "labels-idx1"
-            raise DataError(f"{file}: It needs {prefix}{role}-{needed}-ubyte (or .gz) beside it.")
+            raise DataError(f"{file}: It needs {prefix}{split}-{needed}-ubyte (or .gz) beside it.")
         if not is_labels:
-            part = Part(str(file), role_in(role), _array(file), other and _array(other))
-            parts.append(emnist.corrected(part, file.name))
-    return parts
+            arrays = _array(file), other and _array(other)
+            manifest = Manifest.of_array(file, *arrays, split_in(split), reading="IDX files")
+            manifests.append(emnist.corrected(manifest, file.name))
+    return manifests
 
 
 def set_of(name: str) -> str | None:

@@ -1,105 +1,188 @@
-"""A table with a row of pixels for each image."""
+"""A table with the pixels of an image in each row: in a column each, or all in one cell."""
 
 import itertools
 import re
 from collections.abc import Iterator
-from functools import partial
+from contextlib import suppress
 from pathlib import Path
-from typing import IO, Any
+from typing import IO, Any, NamedTuple
 
 import numpy as np
 
-from jaxcnn.data.files import File
-from jaxcnn.data.images import as_images
+from jaxcnn.data.columns import ID, ROW_NUMBER, Columns, label_rank, require_columns
+from jaxcnn.data.files import File, reading
+from jaxcnn.data.images import measured
 from jaxcnn.data.labels import natural_order
+from jaxcnn.data.manifest import Choices, Manifest
 from jaxcnn.data.readers import emnist
-from jaxcnn.data.readers.cells import LABEL, ROW_NUMBER, Line, class_names, is_number, split_cells
-from jaxcnn.data.readers.part import Part, role_in, unflattened
-from jaxcnn.data.storage import cached, stored
+from jaxcnn.data.readers.rows import is_square, square_shape, unflattened
+from jaxcnn.data.storage import cached, chunks, stored
+from jaxcnn.data.table import Rows, Table, is_number
+from jaxcnn.data.words import split_in
 from jaxcnn.errors import DataError
 
-_PIXEL = re.compile(r"\D*\d+(\D\d+)?")
+_NUMBERED = re.compile(r"\D*\d+(\D\d+)?")
+_LEAST_PIXELS = 9
 _WORTH_CACHING = 1_000_000  # bytes
+_VERSION = 2  # Raise it when a table would come out differently, to outdate the cache.
 
 
-def read_pixels(file: File, head: list[list[str]], lines: Iterator[Line], separator: str) -> Part:
-    names = [name.lower() for name in head[0]]
+class _Form(NamedTuple):
+    skip: int  # rows above the first image
+    header: list[str]  # empty if there is none
+    pixels: list[int]  # their columns in order, or the one column that has them all
+    width: int
+
+
+def read(files: list[File], choices: Choices) -> list[Manifest]:
+    suffixes = ("csv", "tsv") if files[1:] else ("csv", "tsv", "txt")
+    tables, manifests = [file for file in files if file.suffix in suffixes], []
+    for file in [file for file in tables if split_in(file.name)] or tables:
+        with reading(file):
+            table = Table(file)
+            if form := _in_one_cell(table.head) or _in_columns(table.head, choices):
+                manifests.append(_manifest(table, form, choices))
+            elif not files[1:]:
+                raise DataError("Its rows hold neither pixels nor the names of pictures beside it.")
+    return manifests
+
+
+def _in_one_cell(head: Rows) -> _Form | None:
+    for (index, place), cell in np.ndenumerate(head.cells[:, :20]):
+        if len(values := _values(cell)) >= _LEAST_PIXELS and all(map(is_number, values)):
+            header = head.cells[index - 1].tolist() if index else []
+            return _Form(int(head.numbers[index]) - 1, header, [place], head.cells.shape[1])
+    return None
+
+
+def _in_columns(head: Rows, choices: Choices) -> _Form | None:
+    filled = (head.cells != "").sum(1)
+    if not len(head := head[filled >= max(_LEAST_PIXELS, filled.max() / 2)]):  # without titles
+        return None
+    names = head.cells[0].tolist()
     # pandas numbers the columns that have no names.
     counts_up = sum(b == str(int(a) + 1) for a, b in itertools.pairwise(names) if a.isdecimal())
     has_header = not is_number(names[len(names) // 2]) or counts_up >= len(names) - 4
-    width = 1 + max(index for row in head for index, cell in enumerate(row) if cell)
-    columns = list(range(width))
-    if has_header:
-        next(lines)
-        head = head[1:]
-        columns = [i for i, name in enumerate(names[:width]) if not ROW_NUMBER.fullmatch(name)]
-    if not head:
+    if not len(examples := head.cells[has_header:]):
         raise DataError("It has no rows below its header.")
-    named = [index for index in columns if has_header and LABEL.fullmatch(names[index])]
-    label = named[0] if named else _label_column(head, columns)
-    columns = [index for index in columns if index != label]
-    numbered = [index for index in columns if has_header and _PIXEL.fullmatch(names[index])]
-    if len(numbered) > len(columns) / 2:  # Then the names say which are pixels, and their order.
-        columns = sorted(numbered, key=lambda index: natural_order(names[index]))
-    shape = unflattened(np.empty((0, len(columns)))).shape[1:]
-
-    def parse(target: IO[bytes]) -> list[str]:
-        labels = []
-        while batch := list(itertools.islice(lines, 2000)):
-            pixels, cells = _parse(batch, separator, width, columns, label)
-            target.write(pixels.tobytes())
-            labels += cells
-        return labels
-
-    def convert(target: IO[bytes]) -> tuple[list[str], int | None]:
-        values, labels = stored(parse)
-        images, white = as_images(values.view(np.float16).reshape(-1, *shape))
-        target.write(images.data)
-        return labels, white
-
-    if file.size > _WORTH_CACHING:
-        images, (labels, white) = cached(Path(str(file)).resolve(), file.version, convert)
-    else:  # A few dark images do not show their scale, so leave that to the run.
-        (values, labels), white = stored(parse), None
-        images = values.view(np.float16)
-    found = None if label is None else class_names(labels)
-    part = Part(str(file), role_in(file.name), images.reshape(-1, *shape), found, white)
-    return emnist.corrected(part, file.name)
-
-
-def _label_column(rows: list[list[str]], columns: list[int]) -> int | None:
-    """With a column too many for a square: the end column that is less like its neighbour."""
-    if not any(((len(columns) - 1) / channels) ** 0.5 % 1 == 0 for channels in (1, 3)):
+    is_numeric = np.vectorize(is_number)(examples[:9]).mean(0) > 0.5
+    if is_numeric.sum() < _LEAST_PIXELS:
         return None
+    pixels = np.flatnonzero(is_numeric).tolist()
+    pixels = _by_name(names, pixels, choices) if has_header else pixels
+    if is_square(len(pixels) - 1):
+        pixels.remove(_label_column(examples, pixels))
+    square_shape(len(pixels))
+    width = 1 + int(np.flatnonzero((head.cells[:2] != "").any(0)).max())
+    return _Form(int(head.numbers[0]) - 1 + has_header, names if has_header else [], pixels, width)
+
+
+def _by_name(names: list[str], numeric: list[int], choices: Choices) -> list[int]:
+    """The pixels' columns. If most are numbered, as pixel0 is, that also gives their order."""
+    chosen = {name.lower() for name in (choices.label_column, choices.group_column) if name}
+
+    def is_other(name: str) -> bool:
+        is_known = ID.fullmatch(name) or ROW_NUMBER.fullmatch(name) or split_in(name)
+        return bool(is_known) or label_rank(name) is not None or name.lower() in chosen
+
+    free = [place for place, name in enumerate(names) if not is_other(name)]
+    numbered = [place for place in free if _NUMBERED.fullmatch(names[place])]
+    if len(numbered) > len(numeric) / 2:
+        return sorted(numbered, key=lambda place: natural_order(names[place]))
+    return sorted({*free} & {*numeric})
+
+
+def _label_column(examples: np.ndarray, columns: list[int]) -> int:
+    """With a column too many for a square: the end column that is less like its neighbour."""
 
     def difference(end: int, neighbour: int) -> float:
-        pairs = [(row[end], row[neighbour]) for row in rows if len(row) > columns[-1]]
-        if not all(is_number(cell) for pair in pairs for cell in pair):
-            return np.inf
+        pairs = [pair for pair in examples[:, [end, neighbour]] if all(map(is_number, pair))]
         a, b = np.array([[float(cell.replace(",", ".")) for cell in pair] for pair in pairs]).T
         return abs(a.mean() - b.mean()) / (a.std() + b.std() + 0.01)
 
     return columns[-1] if difference(*columns[:-3:-1]) > difference(*columns[:2]) else columns[0]
 
 
-def _parse(
-    lines: list[Line], separator: str, width: int, columns: list[int], label: int | None
-) -> tuple[np.ndarray, list[str]]:
-    """The pixels, in 16 bits, which hold 0..255 exactly and 0..1 closely enough; and the labels."""
-    texts = [line.text.rstrip(f" \n{separator}") for line in lines]
-    load: Any = partial(np.loadtxt, delimiter=separator, quotechar='"', comments=None, ndmin=2)
-    try:
-        numbers = texts if separator == "," else [text.replace(",", ".") for text in texts]
-        converters = dict.fromkeys(set(range(width)) - set(columns), lambda _: 0)
-        pixels = load(numbers, np.float32, converters=converters)
-        if pixels.shape[1] != width:
-            raise ValueError
-    except (ValueError, IndexError):
-        for line, row in zip(lines, split_cells(map(Line, itertools.count(), texts), separator)):
-            if len(row) != width:
-                raise DataError(f"Line {line.number} has {len(row)} cells, not {width}.") from None
-            if wrong := [row[index] for index in columns if not is_number(row[index])]:
-                raise DataError(f"Line {line.number} has {wrong[0]!r} for a pixel.") from None
-        raise DataError(f"The pixels from line {lines[0].number} on are not all numbers.") from None
-    cells = [] if label is None else load(texts, object, usecols=label)[:, 0]
-    return pixels[:, columns].clip(-6e4, 6e4).astype(np.float16), list(cells)
+def _manifest(table: Table, form: _Form, choices: Choices) -> Manifest:
+    images, value_range, phrase, rows = _parsed(table, form)
+    columns = Columns(rows, sorted({*range(form.width)} - {*form.pixels}), form.header, choices)
+    split_name, splits = columns.splits or ("", np.full(len(rows), split_in(table.file.name)))
+    labels = None
+    found = choices.needs_labels and columns.only_one(
+        columns.named_labels() or columns.possible_labels()
+    )
+    if found or split_in(table.file.name) != "test":
+        require_columns(choices, list(columns.cells))
+    if found:
+        labels, phrase = columns.checked(found[1], splits), f"{phrase}; labels from {found[0]}"
+    ids = ((name, cells.tolist()) for name, cells in columns.cells.items() if ID.fullmatch(name))
+    manifest = Manifest.of_array(
+        table.file, images, labels, splits, groups=columns.groups(), value_range=value_range,
+        reading=phrase + (split_name and f"; splits from the column {split_name}"),
+        ids=next(ids, None),
+    )  # fmt: skip
+    return emnist.corrected(manifest, table.file.name)
+
+
+def _parsed(table: Table, form: _Form) -> tuple[np.ndarray, Any, str, Rows]:
+    """The images, their value range, how they were read, and the cells of the other columns."""
+
+    def parse(target: IO[bytes]) -> tuple[list[int], list[list[str]]]:
+        numbers, cells = [], []
+        for rows, pixels in _batches(table, form):
+            target.write(pixels.tobytes())
+            numbers += rows.numbers.tolist()
+            cells += rows.cells.tolist()
+        return numbers, cells
+
+    def convert(target: IO[bytes]) -> tuple:
+        values, (numbers, cells) = stored(parse)
+        images, phrase = unflattened(values.view(np.float32).reshape(len(numbers), -1))
+        images, value_range = measured(images)
+        for piece in chunks(images):
+            target.write(piece.tobytes())
+        return images.shape, images.dtype.name, value_range, phrase, numbers, cells
+
+    file = table.file
+    if file.size > _WORTH_CACHING:
+        content, facts = cached(Path(str(file)).resolve(), (_VERSION, file.version), convert, form)
+    else:
+        content, facts = stored(convert)
+    shape, dtype, value_range, phrase, numbers, cells = facts
+    rows = Rows(np.array(numbers), np.array(cells, object))
+    return content.view(dtype).reshape(shape), value_range and tuple(value_range), phrase, rows
+
+
+def _batches(table: Table, form: _Form) -> Iterator[tuple[Rows, np.ndarray]]:
+    """The other columns' cells, and rows of float32 pixels."""
+    numeric, size = form.pixels if form.pixels[1:] else [], 0
+    for rows, values in table.batches(form.skip, numeric):
+        cells, beyond = np.split(rows.cells, [form.width - len(numeric)], axis=1)
+        if (is_longer := (beyond != "").any(1)).any():
+            raise DataError(f"Row {rows.numbers[is_longer.argmax()]} has more cells than the rest.")
+        pixels: Any = values
+        if not numeric:
+            pixels = [*map(_values, cells[:, form.pixels[0]])]
+            cells = np.delete(cells, form.pixels[0], axis=1)
+        if len(rows):
+            size = size or len(pixels[0])
+            yield Rows(rows.numbers, cells), _as_floats(pixels, rows.numbers, size)
+
+
+def _as_floats(rows: Any, numbers: np.ndarray, size: int) -> np.ndarray:
+    with suppress(ValueError), np.errstate(over="ignore"):
+        if (pixels := np.asarray(rows, np.float32)).shape[1] == size and np.isfinite(pixels).all():
+            return pixels
+    for number, row in zip(numbers, rows):
+        cells = [text for cell in row if (text := str(cell).strip()) not in ("", "nan")]
+        if wrong := [cell for cell in cells if not is_number(cell)]:
+            raise DataError(f"Row {number} has {wrong[0]!r} for a pixel.")
+        if len(cells) != size:
+            raise DataError(f"Row {number} has {len(cells):,} pixels, not {size:,}.")
+    with np.errstate(over="ignore"):
+        return np.array([[str(x).replace(",", ".") for x in row] for row in rows], np.float32)
+
+
+def _values(cell: str) -> list[str]:
+    """Of a cell such as "0 12 255" or "[0, 12, 255]"."""
+    return cell.replace(",", " ").strip("[]").split()

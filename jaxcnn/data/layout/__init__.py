@@ -1,0 +1,1 @@
+"""Finding the labels and splits of picture files, in tables, folders and file names."""
