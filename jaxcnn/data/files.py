@@ -59,11 +59,11 @@ class File(NamedTuple):
     @property
     def suffix(self) -> str:
         """In lower case, without the full stop, and disregarding a last `.gz`."""
-        return self.name.lower().removesuffix(".gz").rpartition(".")[2]
+        return self.parts[-1].lower().removesuffix(".gz").rpartition(".")[2]
 
     @property
     def stem(self) -> str:
-        return self.name.rpartition(".")[0]
+        return self.parts[-1].rpartition(".")[0]
 
     @property
     def path(self) -> str:

@@ -93,10 +93,10 @@ def _labelled(found: list[Manifest], files: list[File]) -> list[Manifest]:
 
 
 def _with_one_spelling(manifests: list[Manifest]) -> list[Manifest]:
-    """Cat and cat are one class, under the commoner spelling."""
+    """Cat and cat are one class, under the commoner spelling; and 007 and 7, under the shorter."""
     spellings = defaultdict(list)
     counts = Counter(label for own in manifests for label in own.labels.tolist())
-    for name in sorted(counts, key=lambda name: (-counts[name], name.swapcase())):
+    for name in sorted(counts, key=lambda name: (len(name), -counts[name], name.swapcase())):
         spellings[class_key(name)].append(name)
     if not (several := [names for names in spellings.values() if names[1:]]):
         return manifests

@@ -18,7 +18,8 @@ def folder(tmp_path, monkeypatch):
 
 
 def entries():
-    return sorted(storage._folder().iterdir())
+    """Those with pixels. The tiny ones list copies."""
+    return sorted(path for path in storage._folder().iterdir() if path.stat().st_size > 1000)
 
 
 def test_the_cache_is_used_until_a_file_changes(folder, monkeypatch):
@@ -65,4 +66,4 @@ def test_a_full_disk_is_named_as_the_cause(folder, monkeypatch):
     monkeypatch.setattr(decoding, "copyfileobj", full)
     with pytest.raises(jc.Error, match=r"^The disk of the cache .* is full.*JAXCNN_CACHE"):
         jc.load_data(folder)
-    assert not entries()
+    assert not list(storage._folder().iterdir())

@@ -8,10 +8,11 @@ from jaxcnn.data.duplicates.alignment import FREQUENCIES, aligned_pairs
 from jaxcnn.data.duplicates.hashes import exact_hash
 from jaxcnn.data.duplicates.search import close_pairs
 from jaxcnn.data.split import Split
-from jaxcnn.data.storage import joined
+from jaxcnn.data.storage import cached, joined
 
 # Aligning costs ten times as much as reading a tiny picture, so large sets of those go without.
 _TINY, _MOST_TINY = 32 * 32, 5000
+_VERSION = 1  # Raise it when other pairs would be found, to outdate the cache.
 
 
 class Groups(NamedTuple):
@@ -69,10 +70,19 @@ def _aligned(splits: list[Split], rows: np.ndarray) -> np.ndarray:
     area = first.images[:1, ..., 0].size if first.originals is None else first.originals["area"]
     if len(rows) < 2 or ((are_tiny := bool(np.median(area) <= _TINY)) and len(rows) > _MOST_TINY):
         return np.empty((0, 2), int)
-    pieces = (piece for split in splits for piece in split.spectra(FREQUENCIES))
-    all_spectra = joined(pieces, (FREQUENCIES, FREQUENCIES), np.float16)
-    tolerance = np.concatenate([split.hashes["tolerance"] for split in splits])
-    return aligned_pairs(all_spectra, tolerance, rows, are_tiny)
+    hashes = np.concatenate([split.hashes for split in splits])
+
+    def align() -> np.ndarray:
+        pieces = (piece for split in splits for piece in split.spectra(FREQUENCIES))
+        all_spectra = joined(pieces, (FREQUENCIES, FREQUENCIES), np.float16)
+        return aligned_pairs(all_spectra, hashes["tolerance"], rows, are_tiny)
+
+    if first.originals is None:
+        return align()
+    # Picture files come quickly from the cache the second time, and so should this.
+    subject = exact_hash(hashes["exact"]), exact_hash(rows)
+    _, pairs = cached(subject, _VERSION, lambda _: align().tolist())
+    return np.array(pairs, int).reshape(-1, 2)
 
 
 def _crowded(pairs: np.ndarray, labels: np.ndarray) -> np.ndarray:

@@ -51,6 +51,8 @@ def _without_masks(pictures: list[File]) -> list[File]:
     of_masks = {
         own for own in folders if any(_holds_masks(own[: n + 1], folders) for n in range(len(own)))
     }
+    if not of_masks and not re.search(_MASK, " ".join(x.name for x in pictures).lower()):
+        return pictures
     beside = {(file.parts[:-1], file.stem) for file in pictures}
     stems = {stem for folder, stem in beside if folder not in of_masks}
 

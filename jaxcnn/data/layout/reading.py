@@ -16,6 +16,7 @@ from jaxcnn.data.layout.extras import examples_among
 from jaxcnn.data.layout.finder import Finder
 from jaxcnn.data.layout.folders import read_folders, refuse_two_levels
 from jaxcnn.data.layout.rows import (
+    FOLDERS,
     Row,
     folder_classes,
     label_from_paths,
@@ -53,12 +54,12 @@ def read(files: list[File], choices: Choices) -> list[Manifest]:
     places = read_folders(list(by_path.values()), all_are_classes=choices.labels == "folders")
     level = int(choices.labels == "subfolders")
     rows = [
-        Row(file, "".join(place.classes[level : level + 1]), place.split)
-        for file, place in zip(by_path.values(), places)
+        Row(file, name, "".join(place.classes[level : level + 1]), place.split)
+        for (name, file), place in zip(by_path.items(), places)
     ]
     if tables:
         require_columns(choices, list({name: 0 for own in tables for name in own.columns.cells}))
-    used = _apply_tables(tables, dict(zip(by_path, rows)), choices, is_named=bool(named))
+    used = _apply_tables(tables, rows, choices, is_named=bool(named))
     if any(row.label for row in rows):
         label_rest_from_folders(rows, is_named=bool(named))
     elif choices.needs_labels:
@@ -75,7 +76,8 @@ def read(files: list[File], choices: Choices) -> list[Manifest]:
         require_columns(choices, [])
     for error in errors:
         log.warning(f"Left out {error}")
-    others = [x.path for x in files if x.suffix not in PICTURES and str(x) not in used]
+    rest = files if len(files) > len(pictures) else []
+    others = [x.path for x in rest if x.suffix not in PICTURES and str(x) not in used]
     if others and not is_one_table:
         log.warning(f"Left out, as neither a picture nor a table of labels: {listing(others, 5)}.")
     return [_manifest(str(files[0]) if is_one_table else files[0].root, rows)]
@@ -99,8 +101,9 @@ def _named(files: list[File], choices: Choices) -> File | None:
 
 def _tables(files: list[File]) -> list[File]:
     """A text file that is named after a picture describes only that one."""
-    stems = {file.stem for file in files if file.suffix in PICTURES}
     tables = [file for file in files if file.suffix in TABLES]
+    has_text = any(file.suffix == "txt" for file in tables)
+    stems = {file.stem for file in files if file.suffix in PICTURES} if has_text else set()
     return [file for file in tables if file.suffix != "txt" or (stems and file.stem not in stems)]
 
 
@@ -123,12 +126,13 @@ def _read_tables(
 
 
 def _apply_tables(
-    tables: list[PictureTable], rows: dict[str, Row], choices: Choices, is_named: bool
+    tables: list[PictureTable], rows: list[Row], choices: Choices, is_named: bool
 ) -> set[str]:
     """Note in the rows what the tables say. Returns the paths of those that say anything."""
-    classes, used = {*map(class_key, folder_classes(list(rows.values())))}, set()
+    by_name = {row.name: row for row in rows} if tables else {}
+    classes, used = {*map(class_key, folder_classes(rows))}, set()
     for table in tables:
-        own, found = [rows[str(file)] for file in table.pictures], None
+        own, found = [by_name[str(file)] for file in table.pictures], None
         with reading(table.file):
             (source, splits), groups = table.splits(), table.columns.groups()
             for index, row in enumerate(own):
@@ -150,7 +154,8 @@ def _apply_tables(
 def _manifest(origin: str, rows: list[Row]) -> Manifest:
     labelled = [row for row in rows if row.label]
     label_sources = list({row.label_source: 0 for row in labelled})
-    split_sources = {text: 0 for row in labelled for split, text in row.splits.items() if split}
+    split_sources = {text: 0 for row in labelled for text in row.table_splits.values()}
+    split_sources |= {FOLDERS: 0 for row in labelled if row.folder_split and not row.table_splits}
     reading = f"labels from {listing(label_sources, 3)}"
     reading += f"; splits from {' and '.join(split_sources)}" if split_sources else ""
     # A picture that is listed for two splits gets two rows, and is later found to be a copy.
@@ -160,7 +165,7 @@ def _manifest(origin: str, rows: list[Row]) -> Manifest:
     return Manifest(
         origin,
         images=[row.file for row in rows],
-        names=np.array([str(row.file) for row in rows], object),
+        names=np.array([row.name for row in rows], object),
         labels=np.array([row.label for row in rows], str),
         splits=np.array(splits, str),
         groups=np.array(groups) if any(groups) else None,

@@ -1,6 +1,7 @@
 """What is known of each picture so far, and how tables, folders and file names add to it."""
 
 from collections import defaultdict
+from collections.abc import Collection
 from dataclasses import dataclass, field
 
 import numpy as np
@@ -17,6 +18,7 @@ FOLDERS, NAMES = "folder names", "the start of file names"
 @dataclass(slots=True)
 class Row:
     file: File
+    name: str  # its whole path
     folder_label: str  # what its path says
     folder_split: str
     label: str = ""
@@ -25,8 +27,8 @@ class Row:
     group: str = ""
 
     @property
-    def splits(self) -> dict[str, str]:
-        return self.table_splits or {self.folder_split: FOLDERS}
+    def splits(self) -> Collection[str]:
+        return self.table_splits or (self.folder_split,)
 
     @property
     def split(self) -> str:
