@@ -25,6 +25,7 @@ from jaxcnn.errors import RunError
 from jaxcnn.hints import did_you_mean_path
 from jaxcnn.inference.evaluation import Evaluation
 from jaxcnn.inference.flag_lines import flag_values
+from jaxcnn.inference.unseen import was_trained_on
 from jaxcnn.jobs.train import data_to_resume, flags_of, train_kept
 from jaxcnn.runs import saving
 from jaxcnn.runs.files import read_lines
@@ -70,11 +71,7 @@ def _print_score(trained: jc.Run, data: jc.Dataset, probabilities: np.ndarray | 
     if probabilities is None:
         log.warning("There is no score, since no image is left to test on.")
         return
-    seen = (
-        trained.record.was_trained_on(data.test)
-        if trained.record
-        else np.zeros(len(data.test), bool)
-    )
+    seen = was_trained_on([trained], data.test)
     if data.source == GLYPHS:
         log.info("The test images of this data are its training images.")
         seen[:] = False

@@ -113,13 +113,16 @@ class Columns:
             other = "test" if split == "train" else "train"
             return [split if _TRUTH[value.lower()] else other for value in values]
         splits = {value: "" if own_words(value) else split_in(value) for value in values if value}
-        is_named = not _SPLIT_NAMES.isdisjoint(words_in(name))
-        if any(splits.values()) and (is_named or all(splits.values())):
-            return [value and (splits[value] or NO_SPLIT) for value in values]
-        if name.lower() in _SPLIT_NAMES and len(splits) > 1 and self.choices.needs_labels:
+        if splits and all(splits.values()):
+            return [splits.get(value, "") for value in values]
+        is_meant = any(splits.values()) and not _SPLIT_NAMES.isdisjoint(words_in(name))
+        if (
+            is_meant or (name.lower() in _SPLIT_NAMES and values[1:])
+        ) and self.choices.needs_labels:
+            unknown = listing([value for value, split in splits.items() if not split])
             raise AmbiguityError(
-                f"Cannot tell what {listing(list(splits))} mean in the column {name}. "
-                "Write train, val or test there, or rename the column."
+                f"Cannot tell which split is meant by {unknown} in the column {name}. Write "
+                "train, val, test or unused there; or rename the column, to have it ignored."
             )
         return None
 

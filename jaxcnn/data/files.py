@@ -21,6 +21,7 @@ from jaxcnn.data import archives
 from jaxcnn.data.storage import cached
 from jaxcnn.errors import DataError
 from jaxcnn.hints import did_you_mean_path
+from jaxcnn.tables import printable
 
 log = logging.getLogger(__name__)
 
@@ -131,7 +132,7 @@ def _walk(root: str, parts: tuple[str, ...], above: tuple[Path, ...], quiet: boo
     if folder.resolve() in above:
         return []
     if parts and not entries and not quiet:
-        log.warning(f"{folder} is empty.")
+        log.warning(printable(f"{folder} is empty."))
     files = []
     for name in sorted(entries):
         if (entry := entries[name]).is_file():

@@ -88,7 +88,7 @@ def _labelled(found: list[Manifest], files: list[File]) -> list[Manifest]:
     if not any(mask.any() for mask in masks):
         raise DataError(f"{found[0].origin}: It has no labels; `jaxcnn predict` reads such files.")
     if names := [name for own, mask in zip(found, masks) for name in own.names[~mask]]:
-        log.warning(f"Left out, as they have no labels: {listing(names, 2)}.")
+        log.warning(f"Left out, as unlabelled: {listing(names, 2)}.")
     return [own[mask] for own, mask in zip(found, masks) if mask.any()]
 
 

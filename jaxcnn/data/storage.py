@@ -66,7 +66,7 @@ def cached(
     with suppress(OSError, ValueError):  # An entry that is missing or damaged is made again.
         os.utime(path)
         return _read_entry(path)
-    new = folder / f"{stem}-{uuid.uuid4().hex}"
+    new = folder / uuid.uuid4().hex
     try:
         with _writing(folder), new.open("wb") as file:
             facts = json.dumps(produce(file)).encode()

@@ -3,12 +3,14 @@
 import re
 from functools import lru_cache
 
-NO_SPLIT = "unlabelled"  # what a folder or a cell says of pictures that are only to be predicted
+NO_SPLIT = "unlabelled"  # what a folder or a cell says of pictures that take no part in training
 SPLITS = {
     **dict.fromkeys(("train", "training"), "train"),
     **dict.fromkeys(("val", "valid", "validation", "validate", "dev"), "val"),
     **dict.fromkeys(("test", "testing", "t10k", "holdout", "eval", "evaluation"), "test"),
-    **dict.fromkeys(("unlabeled", "unlabelled", "pred", "predict", "prediction"), NO_SPLIT),
+    **dict.fromkeys(
+        ("unlabeled", "unlabelled", "pred", "predict", "prediction", "unused"), NO_SPLIT
+    ),
 }
 # Words that name no class.
 _GENERIC = """

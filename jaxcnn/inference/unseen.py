@@ -24,9 +24,14 @@ log = logging.getLogger(__name__)
 _ON_PURPOSE = "To score them even so, pass --include_training (in Python, include_training=True)."
 
 
+def was_trained_on(runs: Sequence[Run], split: Split) -> np.ndarray:
+    """A mask of the images that any of the runs was trained on, and of their copies."""
+    return _trained([run.record or recovered_record(run) for run in runs], split)
+
+
 def unseen_of_split(runs: Sequence[Run], split: Split) -> np.ndarray:
     """A mask. A split of only training images, such as `data.train`, is meant to be scored."""
-    trained = _trained([run.record for run in runs], split)
+    trained = was_trained_on(runs, split)
     if trained.all():
         log.warning("These are all training images, so the score shows only what was memorised.")
         return trained
@@ -70,7 +75,7 @@ def examples_of(run: Run, source: Source, count: int) -> Split:
     return split[_trained([run.record], split).argsort(kind="stable")[:count]]
 
 
-def recovered_record(run: Run, source: Source, must: bool = False) -> TrainingRecord | None:
+def recovered_record(run: Run, source: Source = "", must: bool = False) -> TrainingRecord | None:
     """For a run of format version 1 or 2, from `source` or from the data that its flags name.
 
     If the record cannot be had, that is said. If it `must` be had, and `source` is the run's own
@@ -92,8 +97,8 @@ def recovered_record(run: Run, source: Source, must: bool = False) -> TrainingRe
                 log.warning(f"This run cannot tell whether {own} has changed since training.")
             return data.record
     problem = (
-        "This run was saved before runs recorded their training images, and the data that it "
-        "was trained on has changed or gone, so its held-out images cannot be reproduced."
+        "This run was saved before runs recorded their training images, and its data has changed "
+        "or cannot be found, so its held-out images cannot be reproduced."
     )
     if must and canonical(source) == own:
         raise DataError(f"{source}: {problem} Train again, or give new images. {_ON_PURPOSE}")

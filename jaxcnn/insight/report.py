@@ -16,6 +16,7 @@ from jaxcnn.hardware.devices import QUICK_TO_COMPILE
 from jaxcnn.inference.evaluation import Evaluation
 from jaxcnn.inference.prediction import predict
 from jaxcnn.inference.run import Run
+from jaxcnn.inference.unseen import was_trained_on
 from jaxcnn.insight import panels
 from jaxcnn.insight.charts import learning_curves
 from jaxcnn.insight.templating import render
@@ -37,7 +38,7 @@ def write_report(
     split = split.rescaled(run.preprocess.value_range, run.preprocess.dtype)
     if probabilities is None or not len(data.test):
         probabilities = predict(run, split)
-    trained = run.record.was_trained_on(split) if run.record else np.zeros(len(split), bool)
+    trained = was_trained_on([run], split)
     if trained.any() and not trained.all():
         split, probabilities = split[~trained], probabilities[~trained]
     score = Evaluation.of(probabilities.argmax(axis=1), split.labels, split.classes)

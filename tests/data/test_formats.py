@@ -68,7 +68,10 @@ def test_kaggles_folder(tmp_path, caplog):
     (tmp_path / "test.csv").write_text(text_of([PIXELS, *ROWS[:2]]))
     (tmp_path / "sample_submission.csv").write_text("ImageId,Label\n1,0\n")
     assert_holds(jc.load_data(tmp_path))
-    assert "no labels" in caplog.text and len(jc.read_images(RUN, tmp_path / "test.csv").names) == 2
+    assert (
+        "as unlabelled" in caplog.text
+        and len(jc.read_images(RUN, tmp_path / "test.csv").names) == 2
+    )
     with pytest.raises(jc.Error, match=r"test\.csv: It has no labels"):
         jc.load_data(tmp_path / "test.csv")
 
@@ -88,9 +91,11 @@ def test_kaggles_folder(tmp_path, caplog):
             text_of([["id", *PIXELS[:9]], *([f"a{n}.png", *np.eye(9)[n]] for n in range(9))]),
             "No picture",
         ),
+        (text_of([*KAGGLE, ["Total", *ROWS.sum(0)]]), "Row 14 holds the sums"),
+        ("file,label\n", "only one row"),
         ("name,age\nAda,36\n", "neither pixels nor"),
     ],
-    ids=range(10),
+    ids=range(12),
 )
 def test_bad_tables(tmp_path, text, message):
     (tmp_path / "a.csv").write_bytes(text if isinstance(text, bytes) else text.encode())

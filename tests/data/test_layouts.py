@@ -22,7 +22,7 @@ def in_folder(tmp_path, monkeypatch):
 
 
 def put(pattern, count=9, first=0, kinds=3):
-    """Pictures number `first` onwards at data/`pattern`. The true class is the number's remainder."""
+    """Pictures number `first` onwards at data/`pattern`. Its class is the number modulo 3."""
     for n in range(first, first + count):
         pixels = np.random.default_rng(n).integers(0, 256, (8, 8), np.uint8)
         pixels[0, 0] = n
@@ -104,8 +104,8 @@ def test_folders_that_are_no_classes(pattern):
 
 @pytest.mark.parametrize(
     "extra",
-    ["test/{n}.png", "test/test/{n}.png", "test1/{n}.png", "test/unknown/{n}.png", "test/images/{n}.png",
-     "seg_pred/seg_pred/{n}.png", "unlabeled/{n}.png", "{n}.png"],
+    ["test/{n}.png", "test/test/{n}.png", "test1/{n}.png", "test/unknown/{n}.png",
+     "test/images/{n}.png", "seg_pred/seg_pred/{n}.png", "unlabeled/{n}.png", "{n}.png"],
 )  # fmt: skip
 @pytest.mark.parametrize("main", ["{tree}/{n}.png", "train/{tree}/{n}.png", "train/{tree}.{n}.png"])
 def test_unlabelled_pictures_are_left_out_and_named(main, extra, caplog):
@@ -119,7 +119,8 @@ def test_unlabelled_pictures_are_left_out_and_named(main, extra, caplog):
     [
         ("bus", "car", "train"), ("beaker", "test tube", "toy train"), ("control", "test"),
         ("valid", "invalid"), ("mask", "no_mask"), ("mask", "face"), ("class_1", "class_2"),
-        ("test_positive", "test_negative"), ("photos", "drawings"), ("known", "unknown"), ("A", "a"),
+        ("test_positive", "test_negative"), ("photos", "drawings"),
+        ("known", "unknown"), ("A", "a"),
     ],
     ids=str,
 )  # fmt: skip
@@ -363,7 +364,9 @@ def test_bad_rows(last, message):
 
 def test_a_split_column_of_numbers_is_a_question():
     put("{n}.png"), table("a.csv", "file,label,split", "{n}.png,{tree},{odd}")
-    refused("what 0, 1 mean in the column split")
+    refused("meant by 0, 1 in the column split")
+    table("a.csv", "file,label,split\n8.png,elm,trian", "{n}.png,{tree},train", 8)
+    refused("meant by trian in the column split")
 
 
 def test_one_line_says_what_was_understood(command):
@@ -378,8 +381,8 @@ def test_one_line_says_what_was_understood(command):
 
 @pytest.mark.parametrize(
     ("encoding", "names"),
-    [("cp932", ("表紙", "表面", "ソファ")), ("cp932", ("表", "能", "猫")), ("cp850", ("niño", "Äpfel", "x")),
-     ("utf-8", ("猫", "é", "x"))],
+    [("cp932", ("表紙", "表面", "ソファ")), ("cp932", ("表", "能", "猫")),
+     ("cp850", ("niño", "Äpfel", "x")), ("utf-8", ("猫", "é", "x"))],
 )  # fmt: skip
 def test_a_zip_whose_names_state_no_encoding(encoding, names):
     put("{k}/{n}.png")

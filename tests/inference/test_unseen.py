@@ -120,6 +120,8 @@ def test_an_old_run_predicts_as_it_did(command, old_run):
 def test_an_old_runs_held_out_images_are_reproduced(command, old_run):
     score = json.loads(command("evaluate", "old", "--json")[1])
     assert (score["confusion"], score["excluded"]) == ([[0, 2], [0, 3]], 19)
+    run = jc.load("old")
+    assert jc.evaluate(run, jc.load_data("photos", like=run).train).count <= 5
     write_photos(shutil.copytree(Path("photos"), Path("more")), {"ant": 1}, size=20, first=99)
     assert counts(command, "old", "--data=more") == (6, 19)
     said = command("train", "--data=photos", "--init_from=old", "--epochs=1", "--noreport")[2]

@@ -13,7 +13,7 @@ from jaxcnn.data.duplicates.hashes import SIDE, cosines, spectra
 FREQUENCIES = 24  # along each axis of the spectra that this needs
 _PIXELS = 32  # a side, of the thumbnails that are made from them
 _CANDIDATES = 4  # for each picture
-_BLOCK = 2048  # pictures that are compared all with all
+_BLOCK = 3000  # pictures that are compared all with all
 _MIDDLE = 0.64  # of the width and height
 # From coarse to fine: the frequencies kept, the points a side that are compared, and the steps.
 _STAGES = ((9, 8, 4), (16, 12, 4), (24, 16, 2))
@@ -37,20 +37,42 @@ def aligned_pairs(
 
 
 def _blocks(all_spectra: np.ndarray, rows: np.ndarray) -> Iterator[np.ndarray]:
-    """Halve the rows again and again by a feature that mirroring and turning do not change."""
+    """Halve the rows again and again, by features that mirroring and turning do not change."""
 
     def halved(own: np.ndarray) -> Iterator[np.ndarray]:
         if len(own) <= _BLOCK:
             yield rows[np.sort(own)]
             return
-        order = own[features[own, features[own].std(0).argmax()].argsort(kind="stable")]
-        # The halves overlap, since a copy's feature is not quite the same.
-        yield from halved(order[: len(own) * 21 // 40])
-        yield from halved(order[len(own) * 19 // 40 :])
+        centred = features[own] - features[own].mean(0)
+        widest = np.linalg.eigh(centred.T @ centred).eigenvectors[:, -1]
+        order = own[(centred @ widest).argsort(kind="stable")]
+        # The halves overlap, since a copy's features are not quite the same.
+        size = len(own) * 53 // 100
+        yield from halved(order[:size])
+        yield from halved(order[-size:])
 
-    low = np.abs(all_spectra[rows, :4, :4].astype(np.float32))
-    features = (low + low.swapaxes(1, 2)).reshape(len(rows), 16)
-    yield from halved(np.arange(len(rows))) if len(rows) > 1 else ()
+    if len(rows) > 1:
+        pieces = np.array_split(rows, 1 + len(rows) // _BLOCK)
+        features = np.concatenate([_ring_features(all_spectra[own]) for own in pieces])
+        yield from halved(np.arange(len(rows)))
+
+
+def _ring_features(own: np.ndarray) -> np.ndarray:
+    """The strengths of the slowest waves around three rings about the centre."""
+    angles = np.linspace(0, 2 * np.pi, 16, endpoint=False)
+    points = np.hstack([r * np.stack([np.sin(angles), np.cos(angles)]) for r in (0.15, 0.35, 0.6)])
+    rings = _blurred_at(own[:, :8, :8], points).reshape(len(own), -1, len(angles))
+    waves = np.fft.rfft(rings)[..., :4]
+    return np.dstack([waves[..., :1].real, np.abs(waves[..., 1:])]).reshape(len(own), -1)
+
+
+def _blurred_at(low: np.ndarray, points: np.ndarray) -> np.ndarray:
+    """The pictures that have only these `low` frequencies, at the points, standardised."""
+    # Blurring and sampling are linear, so do them to the basis pictures only.
+    side = low.shape[1]
+    basis = _thumbnails(np.eye(side**2, dtype=np.float32).reshape(-1, side, side), side)
+    weights = _sampled(basis, np.arange(side**2), points.astype(np.float32))
+    return _standardized(low.reshape(len(low), -1).astype(np.float32, copy=False) @ weights)
 
 
 def _candidates(own: np.ndarray) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
@@ -58,21 +80,19 @@ def _candidates(own: np.ndarray) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
     count, side, guesses = len(own), 12, _first_guesses()
     points = _grid(side, _MIDDLE)
     points = points[:, np.hypot(*points[:2]) < _MIDDLE]
-    # Blurring and sampling are linear, so do them to the basis pictures only.
-    basis = _thumbnails(np.eye(side**2, dtype=np.float32).reshape(-1, side, side), side)
-    basis *= np.hypot(*np.indices((side, side))).reshape(-1, 1, 1)  # Edges count for more.
-    low, each = own[:, :side, :side].reshape(count, -1), np.arange(side**2)
-    views = [_standardized(low @ _sampled(basis, each, guess @ points)) for guess in guesses]
+    edges = own[:, :side, :side] * np.hypot(*np.indices((side, side), np.float32))
+    views = [_blurred_at(edges, guess @ points) for guess in guesses]
     likeness = np.full((count, count), -1, np.float32)
-    for view in views:
-        np.maximum(likeness, views[0] @ view.T, out=likeness)
+    for start in range(0, count, 128):  # So few rows stay in the processor's cache.
+        rows, plain = likeness[start : start + 128], views[0][start : start + 128]
+        for view in views:
+            np.maximum(rows, plain @ view.T, out=rows)
     np.fill_diagonal(likeness, -1)
-    nearest = (-likeness).argsort()[:, : count - 1]
-    chosen = nearest[:, :_CANDIDATES]
-    first, second = np.arange(count).repeat(chosen.shape[1]), chosen.ravel()
+    most, rank = min(_CANDIDATES, count - 1), 1 + min(count // 25, 20)
+    rarity = 1 - np.partition(likeness, -rank)[:, -rank]
+    first, second = np.arange(count).repeat(most), likeness.argpartition(-most)[:, -most:].ravel()
     mine = views[0][first]
     best = np.argmax([np.einsum("ij,ij->i", mine, view[second]) for view in views], axis=0)
-    rarity = 1 - likeness[range(count), nearest[:, min(count // 25, 20)]]
     return np.c_[first, second], guesses[best], rarity
 
 

@@ -77,9 +77,9 @@ def _aligned(splits: list[Split], rows: np.ndarray) -> np.ndarray:
         all_spectra = joined(pieces, (FREQUENCIES, FREQUENCIES), np.float16)
         return aligned_pairs(all_spectra, hashes["tolerance"], rows, are_tiny)
 
-    if first.originals is None:
+    if first.originals is None and len(rows) <= _MOST_TINY:
         return align()
-    # Picture files come quickly from the cache the second time, and so should this.
+    # The images come quickly the second time, and so should this.
     subject = exact_hash(hashes["exact"]), exact_hash(rows)
     _, pairs = cached(subject, _VERSION, lambda _: align().tolist())
     return np.array(pairs, int).reshape(-1, 2)

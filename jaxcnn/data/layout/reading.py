@@ -154,8 +154,8 @@ def _apply_tables(
 def _manifest(origin: str, rows: list[Row]) -> Manifest:
     labelled = [row for row in rows if row.label]
     label_sources = list({row.label_source: 0 for row in labelled})
-    split_sources = {text: 0 for row in labelled for text in row.table_splits.values()}
-    split_sources |= {FOLDERS: 0 for row in labelled if row.folder_split and not row.table_splits}
+    split_sources = list({text: 0 for row in labelled for text in row.table_splits.values()})
+    split_sources += [FOLDERS] * any(row.folder_split and not row.table_splits for row in labelled)
     reading = f"labels from {listing(label_sources, 3)}"
     reading += f"; splits from {' and '.join(split_sources)}" if split_sources else ""
     # A picture that is listed for two splits gets two rows, and is later found to be a copy.

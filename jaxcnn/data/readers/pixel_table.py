@@ -42,6 +42,8 @@ def read(files: list[File], choices: Choices) -> list[Manifest]:
             table = Table(file)
             if form := _in_one_cell(table.head) or _in_columns(table.head, choices):
                 manifests.append(_manifest(table, form, choices))
+            elif not files[1:] and len(table.head) == 1:
+                raise DataError("It has only one row, and no examples below that.")
             elif not files[1:]:
                 raise DataError("Its rows hold neither pixels nor the names of pictures beside it.")
     return manifests
@@ -138,6 +140,8 @@ def _parsed(table: Table, form: _Form) -> tuple[np.ndarray, Any, str, Rows]:
     def convert(target: IO[bytes]) -> tuple:
         values, (numbers, cells) = stored(parse)
         images, phrase = unflattened(values.view(np.float32).reshape(len(numbers), -1))
+        if len(images) > 3 and images[-1].any() and np.allclose(images[:-1].sum(0), images[-1]):
+            raise DataError(f"Row {numbers[-1]} holds the sums of the others; delete it.")
         images, value_range = measured(images)
         for piece in chunks(images):
             target.write(piece.tobytes())
