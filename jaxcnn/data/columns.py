@@ -67,7 +67,10 @@ class Columns:
         if self.choices.insists_on("label_column"):
             return {}
         # Beside an x, a y is a coordinate.
-        ranks = {x: label_rank(x) for x in self._free() if x.lower() != "y" or not self._find("x")}
+        has_x = any("x" in words_in(name) for name in self.cells)
+        ranks = {
+            name: label_rank(name) for name in self._free() if not (has_x and name in ("y", "Y"))
+        }
         best = min((rank for rank in ranks.values() if rank is not None), default=-1)
         return _distinct({x: _cleaned(self.cells[x]) for x in ranks if ranks[x] == best})
 
@@ -75,14 +78,21 @@ class Columns:
         """The columns whose values could be classes. One-hot columns count as one."""
         if self.choices.insists_on("label_column"):
             return {}
-        names = [x for x in self._free() if not (ID.fullmatch(x) or _MEASURE.fullmatch(x))]
-        found = {name: _cleaned(self.cells[name]) for name in names}
-        binary = [name for name in self._free() if _is_binary(self.cells[name])]
-        one_hot = self._one_hot(binary, must=False) if binary[1:] and self.has_header else {}
+        found = {x: _cleaned(self.cells[x]) for x in self._free() if not _MEASURE.fullmatch(x)}
+        found = {n: x for n, x in found.items() if not (ID.fullmatch(n) and len({*x}) == len(x))}
+        names, one_hot = list(found), self._own_one_hot
         # Values must repeat, unless the table is small and the column has no rival.
         most = max(len(self.row_numbers) / 2, 20 if len(found) == 1 else 0)
         names = [x for x in names if _is_categorical(found[x], most)]
-        return _distinct({x: found[x] for x in names if not (one_hot and x in binary)}) | one_hot
+        return (
+            _distinct({x: found[x] for x in names if not (one_hot and x in self._binary)}) | one_hot
+        )
+
+    @property
+    def has_sure_labels(self) -> bool:
+        return bool(
+            self.named_labels() or list(self.possible_labels()) == [*self._own_one_hot] != []
+        )
 
     def only_one(self, found: Found) -> tuple[str, np.ndarray] | None:
         """A phrase that names the one column that was found, and its cells."""
@@ -104,15 +114,24 @@ class Columns:
             rows = listing([*map(str, self.row_numbers[lacking])], 8)
             start = f"Rows {rows} have" if lacking.sum() > 1 else f"Row {rows} has"
             raise DataError(f"{start} no label. Fill that in, or delete the row.")
+        if several := [x for x in {*labels.tolist()} if re.fullmatch(r"\[.*,.*\]", x)]:
+            raise DataError(
+                f"An image has the labels {min(several)}; multi-label data is not supported."
+            )
         is_placeholder = is_test.sum() > 3 and len({*labels[is_test].tolist()}) == 1
         return np.where(is_test, "", labels) if is_placeholder else labels
 
     def _as_splits(self, name: str, values: list[str]) -> list[str] | None:
         """Cells may name splits, as Training and PublicTest do, or answer a name like is_valid."""
-        if (split := split_in(name)) and all(value.lower() in _TRUTH for value in values):
-            other = "test" if split == "train" else "train"
-            return [split if _TRUTH[value.lower()] else other for value in values]
+        split, truths = split_in(name), [_TRUTH.get(value.lower()) for value in values]
+        # Among one-hot columns, train is a class; and valid alone may say that a picture is sound.
+        is_alone = sum(map(_is_binary, self.cells.values())) == 1 and words_in(name) != ("valid",)
+        is_question = split in ("train", "val", "test") and ("is" in words_in(name) or is_alone)
+        if is_question and {*truths} == {True, False}:
+            return [split if truth else "test" if split == "train" else "train" for truth in truths]
         splits = {value: "" if own_words(value) else split_in(value) for value in values if value}
+        if {*splits} == {"Public", "Private"} and name == "Usage":  # Kaggle's two test sets
+            splits = dict.fromkeys(splits, "test")
         if splits and all(splits.values()):
             return [splits.get(value, "") for value in values]
         is_meant = any(splits.values()) and not _SPLIT_NAMES.isdisjoint(words_in(name))
@@ -125,6 +144,16 @@ class Columns:
                 "train, val, test or unused there; or rename the column, to have it ignored."
             )
         return None
+
+    @cached_property
+    def _binary(self) -> list[str]:
+        return [name for name in self._free() if _is_binary(self.cells[name])]
+
+    @cached_property
+    def _own_one_hot(self) -> Found:
+        return (
+            self._one_hot(self._binary, must=False) if self._binary[1:] and self.has_header else {}
+        )
 
     def _free(self) -> list[str]:
         taken = self._find(self.choices.group_column), self.splits and self.splits[0]

@@ -9,6 +9,7 @@ from pathlib import Path
 
 import numpy as np
 
+from jaxcnn.data import archives
 from jaxcnn.data.columns import require_columns
 from jaxcnn.data.download import DOWNLOADS, class_names, fetch
 from jaxcnn.data.files import PICTURES, File, list_files
@@ -82,6 +83,8 @@ def _labelled(found: list[Manifest], files: list[File]) -> list[Manifest]:
                 "pictures. Make a folder of pictures for each class, or pass a CSV of file names "
                 "and labels as --labels. If its folders are the classes, pass --labels=folders."
             )
+        if packed := [file.name for file in files if archives.NAME.fullmatch(file.name)]:
+            raise DataError(f"It holds archives ({listing(packed, 3)}). Unpack them, or give one.")
         some = listing([file.name for file in files], 3)
         raise DataError(f"It has no labelled images among {some}. {_KINDS}")
     masks = [(own.labels != "") & (own.splits != NO_SPLIT) for own in found]

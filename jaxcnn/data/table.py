@@ -101,7 +101,8 @@ class Table:
         with self._text() as text:
             if self.is_json:
                 frame = pd.read_json(text, lines=True, nrows=most, dtype=False)
-                cells = np.vstack([frame.columns, frame.astype(object).where(frame.notna(), "")])
+                frame = frame.astype(object).where(frame.notna(), "").map(_unlisted)
+                cells = np.vstack([frame.columns, frame])
             else:
                 cells = self._read_csv(text, nrows=most, dtype=object, na_filter=False).to_numpy()
         cells = _stripped(cells)
@@ -130,6 +131,10 @@ class Table:
             except (ValueError, TypeError, AttributeError) as error:  # pandas raises all three.
                 reason = str(error).strip().rpartition("C error: ")[2]
                 raise DataError(f"It is not a whole table ({reason}); save it again.") from None
+
+
+def _unlisted(value: Any) -> str:
+    return str(value[0] if isinstance(value, list) and len(value) == 1 else value)
 
 
 def is_number(cell: str) -> bool:

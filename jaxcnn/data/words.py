@@ -14,11 +14,14 @@ SPLITS = {
 }
 # Words that name no class.
 _GENERIC = """
-    all data dataset datasets file files final folder image images img imgs input jpeg jpegs jpg
-    photo photos pic pics picture pictures png private public raw set sets split the to upload
+    all assets data dataset datasets docs examples figures file files final folder image images img
+    imgs input jpeg jpegs jpg list photo photos pic pics picture pictures png private public raw
+    samples set sets split the to upload
 """
 GENERIC = frozenset(_GENERIC.split())
 _JOINED = re.compile(rf"(?<![a-z])({'|'.join(SPLITS)})({'|'.join(GENERIC)})(?![a-z])")
+_ENDS = "(?i:train|training|val|valid|validation|test|testing)"
+_AT_AN_END = re.compile(rf"^{_ENDS}([_-]|(?=[A-Z][^A-Z]*$))|[_-]{_ENDS}$")
 
 
 @lru_cache(maxsize=4096)
@@ -40,6 +43,16 @@ def split_in(name: str) -> str:
     """
     found = {SPLITS[word] for word in words_in(name) if word in SPLITS}
     return found.pop() if len(found) == 1 else ""
+
+
+def without_split(name: str) -> str:
+    """Without a first or last word for train, val or test, unless no letter would be left.
+
+    >>> [without_split(name) for name in ("train_cat_1", "testB", "A_test", "train_1", "testudo")]
+    ['cat_1', 'B', 'A', 'train_1', 'testudo']
+    """
+    rest = _AT_AN_END.sub("", name, count=1)
+    return rest if words_in(rest) else name
 
 
 def own_words(name: str) -> tuple[str, ...]:

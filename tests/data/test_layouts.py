@@ -2,6 +2,7 @@
 
 import json
 import logging
+import re
 import shutil
 import zipfile
 from collections import Counter
@@ -73,6 +74,9 @@ def refused(message, source="data", **options):
         ("train/{tree}/images", "test/{tree}/images"),
         ("train/part_{i}/{tree}", "test/{tree}"),
         ("{tree}", "test/{tree}"),
+        ("leaves/{tree}", "test/{tree}"),
+        ("my-trees/{tree}", "validation-my-trees/{tree}"),
+        ("train_{tree}", "test_{tree}"),
         ("train/{tree}/tree {n}", "valid/{tree}"),
     ],
 )
@@ -107,7 +111,10 @@ def test_folders_that_are_no_classes(pattern):
     ["test/{n}.png", "test/test/{n}.png", "test1/{n}.png", "test/unknown/{n}.png",
      "test/images/{n}.png", "seg_pred/seg_pred/{n}.png", "unlabeled/{n}.png", "{n}.png"],
 )  # fmt: skip
-@pytest.mark.parametrize("main", ["{tree}/{n}.png", "train/{tree}/{n}.png", "train/{tree}.{n}.png"])
+@pytest.mark.parametrize(
+    "main",
+    ["{tree}/{n}.png", "train/{tree}/{n}.png", "train/{tree}.{n}.png", "leaves/{tree}/{n}.png"],
+)
 def test_unlabelled_pictures_are_left_out_and_named(main, extra, caplog):
     put(main), put(extra, 4, first=20)
     check()
@@ -120,7 +127,7 @@ def test_unlabelled_pictures_are_left_out_and_named(main, extra, caplog):
         ("bus", "car", "train"), ("beaker", "test tube", "toy train"), ("control", "test"),
         ("valid", "invalid"), ("mask", "no_mask"), ("mask", "face"), ("class_1", "class_2"),
         ("test_positive", "test_negative"), ("photos", "drawings"),
-        ("known", "unknown"), ("A", "a"),
+        ("known", "unknown"), ("A", "a"), ("masks", "gloves", "gowns"),
     ],
     ids=str,
 )  # fmt: skip
@@ -159,6 +166,8 @@ def test_a_nested_set_that_differs_is_still_no_class():
 )
 def test_masks_are_no_examples(picture, mask, caplog):
     put(picture), put(mask)
+    for path in Path("data").glob(re.sub("{.*?}", "*", mask)):
+        Image.open(path).point(lambda value: 255 * (value > 127)).save(path)
     check()
     assert "masks of other pictures" in caplog.text
 
@@ -201,6 +210,38 @@ def test_file_names_label_other_splits_too():
     check(range(12), test=range(9, 12))
 
 
+@pytest.mark.parametrize(
+    ("pattern", "names"),
+    [
+        ("obj{k}__{n}.png", ("obj0", "obj1", "obj2")),
+        ("{tree}_{i}_1.png", TREES),
+        ("{tree}_{n}_big.png", TREES),
+    ],
+)
+def test_numbers_within_file_names(pattern, names):
+    put(pattern)
+    check(names=names)
+
+
+def test_splits_in_file_names():
+    put("train_{tree}_{n}.png"), put("test_{tree}_{n}.png", 3, first=9)
+    check(range(12), test=range(9, 12))
+
+
+def test_of_several_folds_the_first_is_taken():
+    put("{tree}/{n}.png", 12)
+    for fold, train, test in (1, 0, 9), (2, 3, 0):
+        table(f"train{fold}.txt", "", "{tree}/{n}.png", 9, train)
+        table(f"testlist{fold}.txt", "", "{tree}/{n}.png", 3, test)
+    check(range(12), test=range(9, 12))
+
+
+def test_a_table_of_other_facts_beside_the_labels():
+    put("0000{n}.png"), table("truth.csv", "image,car,train,bus", "{n},{hot}")
+    table("facts.csv", "image,sex,site", "{n},{odd},{i}")
+    check(names=("car", "train", "bus"))
+
+
 def test_spellings_of_a_class_are_one(caplog):
     caplog.set_level(logging.INFO)
     put("train/{tree}/{n}.png"), put("test/ASH/9.png", 1, first=9), put("train/Oak /10.png", 1, 10)
@@ -221,6 +262,10 @@ def test_spellings_of_a_class_are_one(caplog):
         ("Leaves, spring 2024\n\nby Ada\nfile;label;", "{n};{tree};"),
         ("sep=|\nfile|label", " {n}.png | {tree} "),
         ("", "{tree}\t{n}.png"),
+        ('"file","kind","size"', '"{n}","{n}.png","{tree}",1.{n}'),
+        ("Image,Id", "{n}.png,{tree}"),
+        ("file,label,valid", "{n}.png,{tree},{odd}"),
+        ("file,ash,oak,elm,Unlabeled", "{n}.png,{hot},0"),
         (",Unnamed: 0,name,kind", "{n},{n},{n}.png,{tree}"),
     ],
 )
@@ -312,7 +357,13 @@ def test_numbers_in_a_table_stand_for_their_folders():
 
 
 @pytest.mark.parametrize(
-    ("name", "label"), [("sampleSubmission.csv", "{odd}"), ("test.csv", "0"), ("test.csv", "")]
+    ("name", "label"),
+    [
+        ("sampleSubmission.csv", "{odd}"),
+        ("predictions.csv", "{odd}"),
+        ("test.csv", "0"),
+        ("test.csv", ""),
+    ],
 )
 def test_placeholders_are_no_labels(name, label):
     put("train/{n}.png"), put("test/{n}.png", 6, 9)

@@ -3,10 +3,14 @@
 import logging
 import re
 from collections import defaultdict
+from collections.abc import Container
+
+import numpy as np
 
 from jaxcnn.data.files import PICTURES, File
 from jaxcnn.data.labels import listing
 from jaxcnn.data.words import own_words, split_in
+from jaxcnn.errors import DataError
 
 log = logging.getLogger(__name__)
 
@@ -46,12 +50,10 @@ def _without_copied_folders(pictures: list[File]) -> list[File]:
 
 
 def _without_masks(pictures: list[File]) -> list[File]:
-    """A mask is named after another picture, and it or its folder says what it is."""
-    folders = {file.parts[:-1] for file in pictures}
-    of_masks = {
-        own for own in folders if any(_holds_masks(own[: n + 1], folders) for n in range(len(own)))
-    }
-    if not of_masks and not re.search(_MASK, " ".join(x.name for x in pictures).lower()):
+    """A mask is named after another picture, and its name or its folder's says what it is."""
+    folders = {file.parts[:-1]: file for file in pictures}
+    of_masks = {folder for folder, file in folders.items() if _holds_masks(folder, file, folders)}
+    if not of_masks and not re.search(_MASK, " ".join(file.name for file in pictures).lower()):
         return pictures
     beside = {(file.parts[:-1], file.stem) for file in pictures}
     stems = {stem for folder, stem in beside if folder not in of_masks}
@@ -69,14 +71,21 @@ def _without_masks(pictures: list[File]) -> list[File]:
     return [file for file, mark in zip(pictures, marks) if not mark]
 
 
-def _holds_masks(folder: tuple[str, ...], folders: set[tuple[str, ...]]) -> bool:
-    """In a set of faces, `mask` beside `no_mask` or `face` is a class."""
-    if not re.fullmatch(_MASK, words := " ".join(own_words(folder[-1]))) or words == "seg":
+def _holds_masks(folder: tuple[str, ...], sample: File, folders: Container[tuple]) -> bool:
+    """Photos of face masks are in such a folder too, but they are not made of even areas."""
+    if not any(re.fullmatch(_MASK, " ".join(own_words(name))) for name in folder):
         return False
-    depth = len(folder) - 1
-    siblings = {own[depth] for own in folders if own[:depth] == folder[:-1] and own[depth:]}
-    others = [own_words(name) for name in siblings if own_words(name) not in ((), (words,))]
-    return not others if words == "mask" else not any("mask" in "".join(own) for own in others)
+    if any((*folder[:-1], name) in folders for name in ("images", "Images", "img", "imgs")):
+        return True
+    from jaxcnn.data.pictures import decode  # which needs Pillow
+
+    try:
+        with sample.open() as source:
+            pixels = decode(source.read()).pixels
+    except (OSError, DataError):  # It is reported when all are decoded.
+        return False
+    counts = np.unique(pixels, return_counts=True)[1]
+    return bool(np.sort(counts)[-12:].sum() > 0.8 * pixels.size)
 
 
 def _has_same_content(first: File, second: File) -> bool:

@@ -9,6 +9,7 @@ from pathlib import Path
 from urllib.parse import unquote
 
 from jaxcnn.data.files import PICTURES, File, list_files
+from jaxcnn.data.labels import class_key
 from jaxcnn.data.layout.extras import examples_among
 from jaxcnn.data.words import split_in
 
@@ -91,6 +92,8 @@ class Finder:
             for start in range(len(parts)):
                 index[ending := "/".join(parts[start:])].append(file)
                 index[ending.rpartition(".")[0]].append(file)
+            if file.stem.isdecimal() and (number := class_key(file.stem)) != file.stem:
+                index[number].append(file)  # A spreadsheet drops an id's leading zeros.
         return index
 
 

@@ -7,7 +7,7 @@ from typing import NamedTuple
 
 from jaxcnn.data.files import File
 from jaxcnn.data.labels import listing, natural_order
-from jaxcnn.data.words import own_words, split_in, words_in
+from jaxcnn.data.words import own_words, split_in, without_split, words_in
 from jaxcnn.errors import AmbiguityError
 
 Tree = dict[str, "Tree"]
@@ -55,38 +55,51 @@ def _places(
     with_split = [name for name in tree if split_in(name)]
     for name, below in tree.items():
         is_forced = all_are_classes and not below and not place.classes
-        if not is_forced and _is_split(name, tree, len(plain), with_split):
+        if not is_forced and _is_split(name, tree, plain, with_split):
             own = place._replace(split=split_in(name))
-        elif not is_forced and _wraps(name, tree, plain, place):
+            if (
+                not below
+                and len({own_words(other) for other in with_split}) > 1
+                and own_words(name)
+            ):
+                own = own._replace(classes=(*place.classes, without_split(name)))  # as train_cat
+        elif not is_forced and _wraps(name, tree, plain, with_split, place):
             own = place
         else:
             own = place._replace(classes=(*place.classes, name.strip()))
         yield from _places(below, (*path, name), own, all_are_classes)
 
 
-def _is_split(name: str, siblings: Tree, classes: int, with_split: list[str]) -> bool:
-    """`classes` counts the siblings that look like classes."""
+def _is_split(name: str, siblings: Tree, plain: set[str], with_split: list[str]) -> bool:
+    """The `plain` siblings could be classes; those `with_split` have a word for a split."""
     if not (split := split_in(name)):
         return False
     rivals = [other for other in with_split if split_in(other) != split]
     if words := own_words(name):  # seg_train beside seg_test is one, but test_tube is not.
-        is_paired = any(own_words(other) == words for other in rivals)
+        wrappers = [other for other in plain if siblings[other]]
+        is_paired = any(own_words(other) == words for other in rivals + wrappers)
         return is_paired or len(siblings) == 1 or bool(rivals and len(siblings[name]) > 1)
-    if siblings[name]:
+    if siblings[name] or _is_one_wrapper(plain, siblings):
         return True
     if name.strip().lower() in _ALSO_CLASSES:
-        return classes < (2 if rivals else 1)
-    return classes != 1 or bool(rivals) or split not in ("test", "val")  # control beside test
+        return len(plain) < (2 if rivals else 1)
+    return len(plain) != 1 or bool(rivals) or split not in ("test", "val")  # control beside test
 
 
-def _wraps(name: str, siblings: Tree, plain: set[str], place: Place) -> bool:
+def _wraps(name: str, siblings: Tree, plain: set[str], with_split: list[str], place: Place) -> bool:
     below = siblings[name]
     if len(siblings) == 1:
-        return (
-            bool(below) or _is_container(name) or (bool(place.split) and name.lower() == "unknown")
-        )
+        is_for_test_pictures = bool(place.split) and name.lower() == "unknown"
+        return bool(below) or _is_container(name) or is_for_test_pictures
     is_nested_copy = len(below.keys() & siblings.keys() - {name}) > 1
-    return is_nested_copy or (not plain and _is_container(name))
+    is_lone = _is_one_wrapper(plain, siblings) and (with_split or len(siblings[min(plain)]) > 1)
+    has_no_classes = not plain or bool(is_lone)
+    return is_nested_copy or (has_no_classes and (name in plain or _is_container(name)))
+
+
+def _is_one_wrapper(plain: set[str], siblings: Tree) -> bool:
+    """As flowers/, with the classes in it, beside test/."""
+    return len(plain) == 1 and bool(siblings[min(plain)])
 
 
 def _is_container(name: str) -> bool:

@@ -5,6 +5,8 @@ names. Splits come from a column, else from the name of a table, else from that 
 """
 
 import logging
+import re
+from collections import defaultdict
 from pathlib import Path
 
 import numpy as np
@@ -27,6 +29,7 @@ from jaxcnn.data.layout.rows import (
 from jaxcnn.data.layout.tables import PictureTable, read_picture_table
 from jaxcnn.data.manifest import Choices, Manifest
 from jaxcnn.data.table import TABLES
+from jaxcnn.data.words import split_in
 from jaxcnn.errors import DataError
 from jaxcnn.hints import did_you_mean_path
 
@@ -42,7 +45,7 @@ def read(files: list[File], choices: Choices) -> list[Manifest]:
     is_listed = not is_one_table or files[0].content is not None
     finder = Finder(pictures if is_listed else None, files[0].root)
     tables, errors = _read_tables([named] if named else _tables(files), finder, choices)
-    tables = [table for table in tables if named or not table.holds_answers]
+    tables = _one_fold([table for table in tables if named or not table.holds_answers])
     if errors and (named or not pictures):
         raise errors[0]
     if named and not tables and not is_one_table:
@@ -51,7 +54,9 @@ def read(files: list[File], choices: Choices) -> list[Manifest]:
         return []
 
     by_path = {str(file): file for own in (*(x.pictures for x in tables), pictures) for file in own}
-    places = read_folders(list(by_path.values()), all_are_classes=choices.labels == "folders")
+    places = read_folders(list(by_path.values()))
+    if choices.labels == "folders" and len({place.classes[:1] for place in places} - {()}) < 2:
+        places = read_folders(list(by_path.values()), all_are_classes=True)
     level = int(choices.labels == "subfolders")
     rows = [
         Row(file, name, "".join(place.classes[level : level + 1]), place.split)
@@ -125,21 +130,36 @@ def _read_tables(
     return tables, errors
 
 
+def _one_fold(tables: list[PictureTable]) -> list[PictureTable]:
+    """Lists such as train1, test1, train2 and test2 may divide the same pictures anew."""
+    folds = defaultdict(list)
+    for table in tables:
+        if split_in(table.file.name) and (numbers := re.findall(r"\d+", table.file.name)):
+            folds[int(numbers[-1])].append(table)
+    first, *others = (folds[number] for number in sorted(folds)) if folds else ([],)
+    listed = {str(file) for table in first for file in table.pictures}
+    repeats = {str(x.file) for fold in others for x in fold if str(x.pictures[0]) in listed}
+    return [table for table in tables if str(table.file) not in repeats]
+
+
 def _apply_tables(
     tables: list[PictureTable], rows: list[Row], choices: Choices, is_named: bool
 ) -> set[str]:
     """Note in the rows what the tables say. Returns the paths of those that say anything."""
     by_name = {row.name: row for row in rows} if tables else {}
     classes, used = {*map(class_key, folder_classes(rows))}, set()
+    # Beside a table that surely has labels, other tables' columns are mere facts.
+    may_guess = is_named or not any(table.columns.has_sure_labels for table in tables)
     for table in tables:
         own, found = [by_name[str(file)] for file in table.pictures], None
         with reading(table.file):
             (source, splits), groups = table.splits(), table.columns.groups()
             for index, row in enumerate(own):
-                row.table_splits |= {str(splits[index]): source} if splits[index] else {}
+                row.listed_splits |= {str(splits[index]): source} if splits[index] else {}
                 row.group = row.group if groups is None else str(groups[index])
             if choices.needs_labels and choices.labels not in KEYWORDS:
-                found = table.labels([row.folder_label for row in own], classes, is_named)
+                folders = [row.folder_label for row in own]
+                found = table.labels(folders, classes, is_named, may_guess)
             if found or is_named:
                 table.require_pictures()
             if found:
@@ -154,8 +174,8 @@ def _apply_tables(
 def _manifest(origin: str, rows: list[Row]) -> Manifest:
     labelled = [row for row in rows if row.label]
     label_sources = list({row.label_source: 0 for row in labelled})
-    split_sources = list({text: 0 for row in labelled for text in row.table_splits.values()})
-    split_sources += [FOLDERS] * any(row.folder_split and not row.table_splits for row in labelled)
+    split_sources = list({text: 0 for row in labelled for text in row.listed_splits.values()})
+    split_sources += [FOLDERS] * any(row.folder_split and not row.listed_splits for row in labelled)
     reading = f"labels from {listing(label_sources, 3)}"
     reading += f"; splits from {' and '.join(split_sources)}" if split_sources else ""
     # A picture that is listed for two splits gets two rows, and is later found to be a copy.

@@ -8,7 +8,12 @@ import numpy as np
 
 from jaxcnn.data.files import File
 from jaxcnn.data.labels import class_key, is_same_partition, listing
-from jaxcnn.data.layout.file_names import look_like_classes, name_start
+from jaxcnn.data.layout.file_names import (
+    class_starts,
+    look_like_classes,
+    name_split,
+    possible_starts,
+)
 from jaxcnn.data.table import is_number
 from jaxcnn.errors import AmbiguityError
 
@@ -23,12 +28,14 @@ class Row:
     folder_split: str
     label: str = ""
     label_source: str = ""  # as a phrase
-    table_splits: dict[str, str] = field(default_factory=dict)  # each with such a phrase
+    listed_splits: dict[str, str] = field(
+        default_factory=dict
+    )  # by tables or names, with such a phrase
     group: str = ""
 
     @property
     def splits(self) -> Collection[str]:
-        return self.table_splits or (self.folder_split,)
+        return self.listed_splits or (self.folder_split,)
 
     @property
     def split(self) -> str:
@@ -58,10 +65,12 @@ def label_from_paths(rows: list[Row], way: str | None) -> None:
     main = [row for row in rows if row.split == "train"] or [row for row in rows if not row.split]
     main = main or rows
     may_be_names = way == "names" or (way is None and len(folder_classes(main)) < 2)
-    starts = [name_start(row.file) for row in main] if may_be_names else []
+    starts = class_starts([row.file for row in main]) if may_be_names else []
     if way == "names" or look_like_classes(starts):
         for row, start in zip(main, starts):
             row.label, row.label_source = start, NAMES
+            if not row.split and (split := name_split(row.file)):
+                row.listed_splits[split] = "file names"
     else:
         for row in rows:
             row.label, row.label_source = row.folder_label, FOLDERS
@@ -76,8 +85,9 @@ def label_rest_from_folders(rows: list[Row], is_named: bool) -> None:
     """
     listed = [row for row in rows if row.label]
     both = [row for row in listed if row.folder_label]
+    both = both if len(folder_classes(both)) > 1 else []  # One folder shows nothing.
     pairs = [(row.folder_label, row.label) for row in both]
-    agree = len(folder_classes(both)) > 1 and is_same_partition(*zip(*pairs))
+    agree = bool(pairs) and is_same_partition(*zip(*pairs))
     to_table = dict(pairs) if agree else {}
     to_folder = {label: folder for folder, label in to_table.items()}
     are_codes = all(label in to_folder and is_number(label) for label in {x.label for x in listed})
@@ -91,10 +101,12 @@ def label_rest_from_folders(rows: list[Row], is_named: bool) -> None:
     if is_named and not covered <= {"val", "test"}:
         rest = [row for row in rest if row.split not in {"", *covered}]
     names = {class_key(to_table.get(name, name)) for name in folder_classes(rest)}
-    if names & _classes(listed) or (len(names) > 1 and not both):
+    matches = sum(class_key(folder) == class_key(label) for folder, label in pairs)
+    are_classes = agree or matches >= 0.8 * len(pairs)
+    if are_classes and (names & _classes(listed) or (len(names) > 1 and not both)):
         for row in rest:
             row.label, row.label_source = to_table.get(row.folder_label, row.folder_label), FOLDERS
-    elif len(names) > 1 and len(rest) > len(listed):
+    elif len(names) > 1 and len(rest) > len(listed) and not is_named:
         raise AmbiguityError(
             f"The classes could be the folders {listing(sorted(folder_classes(rest)), 4)} (pass "
             f"--labels=folders), or {listed[0].label_source}, which has only {len(listed):,} of "
@@ -106,16 +118,17 @@ def label_other_splits_from_names(rows: list[Row]) -> None:
     """A split with no labels yet gets them if all its file names start with a known class."""
     classes, unlabelled = _classes(rows), defaultdict(list)
     trusts_numbers = any(row.label_source == NAMES for row in rows)
+
+    def is_class(start: str) -> bool:
+        return class_key(start) in classes and (trusts_numbers or not start.isdecimal())
+
     for row in rows:
         if row.split and not row.label:
             unlabelled[row.split].append(row)
     for own in unlabelled.values():
-        starts = [name_start(row.file) for row in own]
-        if all(
-            class_key(x) in classes and (trusts_numbers or not x.isdecimal()) for x in {*starts}
-        ):
-            for row, start in zip(own, starts):
-                row.label, row.label_source = start, NAMES
+        starts = [next(filter(is_class, possible_starts(row.file)), "") for row in own]
+        for row, start in zip(own, starts if all(starts) else []):
+            row.label, row.label_source = start, NAMES
 
 
 def _classes(rows: list[Row]) -> set[str]:

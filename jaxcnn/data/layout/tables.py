@@ -2,6 +2,7 @@
 
 import re
 from dataclasses import dataclass
+from functools import partial
 
 import numpy as np
 
@@ -25,7 +26,7 @@ class PictureTable:
     pictures: list[File]
     missing: list[str]  # the cells that name no picture, or more than one
     columns: Columns  # the others, for the rows of `pictures`
-    holds_answers: bool  # It is a sample submission, or was written by `predict`.
+    holds_answers: bool  # It is a sample submission, or holds a model's predictions.
 
     def splits(self) -> tuple[str, np.ndarray]:
         """A phrase that says where the splits come from, and each row's."""
@@ -34,7 +35,7 @@ class PictureTable:
         return "table names", np.full(len(self.pictures), split_in(self.file.name))
 
     def labels(
-        self, folders: list[str], classes: set[str], is_named: bool
+        self, folders: list[str], classes: set[str], is_named: bool, may_guess: bool
     ) -> tuple[str, np.ndarray] | None:
         """A phrase that names the column with the labels, if there is one, and its cells.
 
@@ -42,6 +43,7 @@ class PictureTable:
             folders: The class of each picture's folder, or "".
             classes: The `class_key` of every class folder in the source.
             is_named: Whether the user has said that this table holds the labels.
+            may_guess: Whether a column may be taken that nothing marks as the labels.
         """
         columns, in_folders = self.columns, np.array([*map(class_key, folders)])
 
@@ -54,6 +56,8 @@ class PictureTable:
         found = named or columns.possible_labels()
         if matching := {name: cells for name, cells in found.items() if names_folders(cells)}:
             return columns.only_one(matching)
+        if not (may_guess or columns.has_sure_labels):
+            return None
         if named or is_named or len(classes) < 2 or not all(folders):
             return columns.only_one(found)
         if same := {name: x for name, x in found.items() if is_same_partition(x, folders)}:
@@ -82,27 +86,28 @@ def read_picture_table(file: File, finder: Finder, choices: Choices) -> PictureT
     if (place := _picture_column(table, finder)) is None:
         return None
     head, rows = table.head, table.rows
-    first = next(
-        index
-        for index, cell in enumerate(head.cells[:, place])
-        if has_picture_suffix(cell) or finder.candidates(cell, file)
-    )
+    cells = head.cells[:, place].tolist()
+    has_suffixes = has_picture_suffix(cells[-1]) or has_picture_suffix(cells[len(cells) // 2])
+    is_example = has_picture_suffix if has_suffixes else partial(finder.candidates, table=file)
+    first = next((index for index, cell in enumerate(cells) if is_example(cell)), 0)
     top = 0 if table.is_json else _header_index(head, first)
     header, rows = (
         ([], rows[first:]) if top is None else (rows.cells[top].tolist(), rows[top + 1 :])
     )
     if header:
+        if _lacks_first_heading(header, place, rows):
+            header = ["", *header[:-1]]
         rows = rows[(rows.cells != np.array(header, object)).any(1)]  # Joined files repeat it.
         _refuse_extra_cells(rows, header)
     found = [finder.find(row[place], file, row) for row in rows.cells.tolist()]
     is_found = np.array([picture is not None for picture in found], bool)
-    lost = rows[~is_found]
+    lost = rows[~is_found & ~np.char.startswith(rows.cells[:, 0].astype("U1"), "#")]
     missing = [cell or f"'' (row {n})" for n, cell in zip(lost.numbers, lost.cells[:, place])]
     places = [other for other in range(rows.cells.shape[1]) if other != place]
     others = Rows(rows.numbers, rows.cells[:, places])[is_found]
     columns = Columns(others, places, header, choices)
     is_prediction = header[:3] == ["input", "label", "confidence"]
-    holds_answers = is_prediction or "submission" in file.name.lower()
+    holds_answers = is_prediction or bool(re.search("submission|prediction", file.name.lower()))
     return PictureTable(file, list(filter(None, found)), missing, columns, holds_answers)
 
 
@@ -136,6 +141,13 @@ def _header_index(head: Rows, first_example: int) -> int | None:
         if (filled := sum(map(bool, row))) >= most and not is_example:
             best, most = index, filled
     return best
+
+
+def _lacks_first_heading(header: list[str], place: int, rows: Rows) -> bool:
+    """R gives no heading to the first column, so that the others stand one place too far left."""
+    is_short = not header[-1] and all(header[:-1]) and all(rows.cells[:, -1])
+    fits_shifted = place == 0 or _PICTURE_HEADING.search(header[place - 1])
+    return bool(is_short and fits_shifted and not _PICTURE_HEADING.search(header[place]))
 
 
 def _refuse_extra_cells(rows: Rows, header: list[str]) -> None:

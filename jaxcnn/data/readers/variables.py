@@ -44,6 +44,13 @@ def read(files: list[File], choices: Choices) -> list[Manifest]:
             f"but has {listing(names) or 'none'}."
         )
     require_columns(choices, list({name: 0 for name in (*names, *map(_subject, names)) if name}))
+    has_labels = any(_subject(own.name) in label_names for own in variables)
+    others = [name for name in names if _subject(name) not in _IMAGES]
+    if others and not has_labels and choices.needs_labels:
+        raise AmbiguityError(
+            "Cannot tell which array holds the labels. "
+            f"Pass --label_column with one of: {listing(others)}."
+        )
     with_images = {str(own.file) for own in images}
 
     def partner(x: _Variable, subjects: set[str]) -> _Variable | None:
@@ -82,10 +89,13 @@ def _variables(
     names: list[str] = []
     for file in files:
         with reading(file):
-            arrays = read_arrays(file, lambda name: _subject(name) in label_names | other_names)
-        if file.suffix == "npy":  # Only the file has a name.
-            is_labels = arrays[""].ndim < 3 and not label_names.isdisjoint(words_in(file.stem))
-            arrays = {min(label_names) if is_labels else "images": arrays[""]}
+            arrays = read_arrays(
+                file, lambda name: _subject(name) in {*label_names, *other_names, "arr"}
+            )
+        if list(arrays) in ([""], ["arr_0"]):  # Only the file has a name.
+            (array,) = arrays.values()
+            is_labels = array.ndim < 3 and not label_names.isdisjoint(words_in(file.stem))
+            arrays = {min(label_names) if is_labels else "images": array}
         variables += [_Variable(file, name, x) for name, x in arrays.items() if x is not None]
         names += arrays
     return variables, names
