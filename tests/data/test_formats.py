@@ -262,3 +262,27 @@ def test_cifars_pickles_are_not_opened(tmp_path):
     (tmp_path / "data_batch_1").write_bytes(b"")
     with pytest.raises(jc.Error, match="pickles"):
         jc.load_data(tmp_path)
+
+
+@pytest.mark.parametrize("seed", range(4))
+def test_a_mangled_table_is_read_or_refused_in_words(tmp_path, seed):
+    random, outcomes = np.random.default_rng(seed), set()
+    write_pictures(tmp_path, {"images": 9})
+    names = "file,label,split\n" + "".join(f"{n}.png,{n % 3},train\n" for n in range(9))
+    lines = "".join(f'{{"file": "{n}.png", "label": {n % 3}}}\n' for n in range(9))
+    samples = [("csv", names), ("jsonl", lines), ("txt", names)]
+    samples += [("csv", TABLES[name]) for name in ("Kaggle", "no header", "in one cell")]
+    scraps = [*(bytes([x]) for x in b',\n\r";\t\0\xff {#-'), b"", b"1e999", b"9" * 400, b"split"]
+    for _ in range(100):
+        suffix, text = samples[random.integers(len(samples))]
+        content = text.encode()
+        for _ in range(random.integers(1, 4)):
+            start = random.integers(len(content) + 1)
+            rest = content[start + random.choice([0, 1, 30, 9999]) :]
+            content = content[:start] + scraps[random.integers(len(scraps))] + rest
+        (path := tmp_path / f"a.{suffix}").write_bytes(content)
+        try:
+            outcomes.add(type(jc.load_data(path)))
+        except jc.Error:
+            outcomes.add(jc.Error)
+    assert outcomes == {jc.Dataset, jc.Error}

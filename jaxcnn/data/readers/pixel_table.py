@@ -99,7 +99,8 @@ def _label_column(examples: np.ndarray, columns: list[int]) -> int:
 
     def difference(end: int, neighbour: int) -> float:
         pairs = [pair for pair in examples[:, [end, neighbour]] if all(map(is_number, pair))]
-        a, b = np.array([[float(cell.replace(",", ".")) for cell in pair] for pair in pairs]).T
+        numbers = [[float(cell.replace(",", ".")) for cell in pair] for pair in pairs]
+        a, b = np.clip(numbers or [[0, 0]], -1e30, 1e30).T
         return abs(a.mean() - b.mean()) / (a.std() + b.std() + 0.01)
 
     return columns[-1] if difference(*columns[:-3:-1]) > difference(*columns[:2]) else columns[0]
@@ -174,7 +175,7 @@ def _batches(table: Table, form: _Form) -> Iterator[tuple[Rows, np.ndarray]]:
 
 
 def _as_floats(rows: Any, numbers: np.ndarray, size: int) -> np.ndarray:
-    with suppress(ValueError), np.errstate(over="ignore"):
+    with suppress(ValueError, OverflowError), np.errstate(over="ignore"):
         if (pixels := np.asarray(rows, np.float32)).shape[1] == size and np.isfinite(pixels).all():
             return pixels
     for number, row in zip(numbers, rows):
