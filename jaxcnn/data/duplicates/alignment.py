@@ -24,13 +24,14 @@ def aligned_pairs(
 ) -> np.ndarray:
     """Pairs of `rows` that are copies of each other. `tolerance` is that of their hashes."""
     found = [np.empty((0, 2), int)]
-    # Aligning makes any two plain shapes alike, above all tiny ones, so those take no part.
-    for block in _blocks(all_spectra, rows[tolerance[rows] > (0.06 if are_tiny else 0.015)]):
+    for block in _blocks(all_spectra, rows[tolerance[rows] > 0.015]):
         own = all_spectra[block].astype(np.float32)
         pairs, warps, rarity = _candidates(own)
         pairs, differences = _differences(own, pairs, warps)
-        # A picture may differ from its copy as far as it is rich in detail, or unlike the others.
-        limits = np.maximum(0.6 * tolerance[block] - 0.03, 0.055 * rarity.clip(max=0.5))
+        # Aligning makes any two plain shapes alike, and tiny ones most of all. So a picture may
+        # differ from its copy only as far as it is rich in detail, or unlike the other pictures.
+        weight = tolerance[block].clip(0 if are_tiny else 0.055, 0.09) - 0.015 * are_tiny
+        limits = np.maximum(0.6 * tolerance[block] - 0.03, weight * rarity.clip(max=0.5))
         found.append(block[pairs[differences < limits[pairs].min(1)]])
     return np.concatenate(found)
 
