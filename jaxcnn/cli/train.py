@@ -76,20 +76,14 @@ def _print_score(trained: jc.Run, data: jc.Dataset, probabilities: np.ndarray | 
         log.info("The test images of this data are its training images.")
         seen[:] = False
     elif seen.all():
-        log.warning(
-            "There is no score, since the first weights were trained on all the test images."
-        )
+        log.warning("There is no score: the first weights were trained on all the test images.")
         return
     elif seen.any():
         log.warning(f"Left out {seen.sum():,} images that the first weights were trained on.")
-    score = Evaluation.of(
-        probabilities[~seen].argmax(axis=1), data.test.labels[~seen], data.classes
-    )
-    split = "Validation" if data.validation else "Test"
+    score = Evaluation.of(probabilities[~seen].argmax(1), data.test.labels[~seen], data.classes)
+    title = "Validation accuracy" if data.validation else "Test accuracy"
     interval = "95% interval: {:.2%} to {:.2%}".format(*score.interval)
-    print(
-        f"{split} accuracy: {score.accuracy:.2%} of {score.count:,} images ({interval})", flush=True
-    )
+    print(f"{title}: {score.accuracy:.2%} of {score.count:,} images ({interval})", flush=True)
 
 
 def _train(values: flags.FlagValues, work: job.Job, folder: Path) -> jc.Run:

@@ -51,15 +51,10 @@ def read_for_each(
     found = find_inputs(sources)
     prepare = cache(lambda preprocess: prepare_inputs(preprocess, *found, several, strict))
     each = [prepare(run.preprocess) for run in runs]
-    if any(inputs.names != each[0].names for inputs in each):
-        raise RunError(
-            next(
-                x
-                for own in each
-                for x in own.errors
-                if any(x not in other.errors for other in each)
-            )
-        )
+    # An array may have the shape of only some of the runs.
+    errors = [{*inputs.errors} for inputs in each]
+    if disputed := set.union(*errors) - set.intersection(*errors):
+        raise RunError(min(disputed))
     return each
 
 

@@ -45,10 +45,8 @@ def unseen_of_source(
     """The source's test images, or else all of them, as prepared for each run; and a mask."""
     choices = _with_defaults(choices, runs[0], source)
     load = cache(lambda preprocess: load_test(source, preprocess, runs[0].classes, choices))
-    splits, (split, is_everything) = (
-        [load(run.preprocess)[0] for run in runs],
-        load(runs[0].preprocess),
-    )
+    splits = [load(run.preprocess)[0] for run in runs]
+    split, is_everything = load(runs[0].preprocess)
     if choices.ignores_splits:
         return splits, np.ones(len(split), bool)
     if source == GLYPHS:
@@ -69,9 +67,8 @@ def unseen_of_source(
 
 def examples_of(run: Run, source: Source, count: int) -> Split:
     """A few of the source's images to look at; ones that the run was not trained on, if it can."""
-    split, _ = load_test(
-        source, run.preprocess, run.classes, _with_defaults(Choices(), run, source)
-    )
+    choices = _with_defaults(Choices(), run, source)
+    split, _ = load_test(source, run.preprocess, run.classes, choices)
     return split[_trained([run.record], split).argsort(kind="stable")[:count]]
 
 
@@ -110,8 +107,9 @@ def _with_defaults(choices: Choices, run: Run, source: Source) -> Choices:
     """What was needed to read the training data is likely to be needed again."""
     if choices.labels is None and run.flag("data") == canonical(source):
         choices = replace(choices, labels=run.flag("labels"))
-    names = [name for name in ("label_column", "group_column") if not getattr(choices, name)]
-    return replace(choices, **{name: run.flag(name) for name in names}, inherited=tuple(names))  # type: ignore[arg-type]
+    inherited = tuple(x for x in ("label_column", "group_column") if not getattr(choices, x))
+    columns: dict = {name: run.flag(name) for name in inherited}
+    return replace(choices, **columns, inherited=inherited)
 
 
 def _trained(records: Sequence[TrainingRecord | None], split: Split) -> np.ndarray:

@@ -147,6 +147,12 @@ def test_a_second_copy_is_left_out(copy, caplog):
     assert "exact copies of other folders" in caplog.text
 
 
+def test_numbered_folders_within_numbered_classes_are_no_nested_copy():
+    put("{k}/{i}/{n}.png")
+    refused("--labels=folders.*--labels=subfolders")
+    check(names="012", labels="folders")
+
+
 def test_a_nested_set_that_differs_is_still_no_class():
     put("{tree}/{n}.png"), put("leaves/{tree}/{n}.png", 6, first=9)
     check(range(15))

@@ -23,7 +23,9 @@ class Groups(NamedTuple):
 
 def find_groups(split: Split) -> Groups:
     """Join copies, and rows with one value in `split.groups`. Their order does not matter."""
-    exact, distinct, places = np.unique(split.hashes["exact"], True, True)
+    exact, distinct, places = np.unique(
+        split.hashes["exact"], return_index=True, return_inverse=True
+    )
     hashes, labels = split.hashes[distinct], split.labels[distinct]
     pairs = close_pairs(hashes, hashes["positive"])
     pairs = np.concatenate([pairs, places[_aligned([split], distinct)]])
@@ -32,11 +34,9 @@ def find_groups(split: Split) -> Groups:
     rows = np.flatnonzero(crowded)
     strict = hashes[rows]
     strict["tolerance"] /= 5
-    pairs = np.concatenate(
-        [pairs[~crowded[pairs[:, 0]]], rows[close_pairs(strict, strict["positive"])]]
-    )
-    alike = _crowded(pairs, labels)
-    pairs = pairs[~alike[pairs[:, 0]]]
+    closest = rows[close_pairs(strict, strict["positive"])]
+    pairs = np.concatenate([pairs[~crowded[pairs[:, 0]]], closest])
+    pairs = pairs[~_crowded(pairs, labels)[pairs[:, 0]]]
     of_copies = _components(pairs, len(exact))[places]
     copies = int((np.bincount(of_copies)[of_copies] > 1).sum())
 

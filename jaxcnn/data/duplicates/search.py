@@ -37,12 +37,9 @@ def close_pairs(hashes: np.ndarray, others: np.ndarray) -> np.ndarray:
 
 
 def _distinct(pairs: np.ndarray) -> np.ndarray:
-    return (
-        np.unique(pairs.astype(np.uint32).view(np.uint64))
-        .view(np.uint32)
-        .reshape(-1, 2)
-        .astype(int)
-    )
+    """Each pair as one number is sorted much faster than as a row."""
+    numbers = np.unique(pairs.astype(np.uint32).view(np.uint64))
+    return numbers.view(np.uint32).reshape(-1, 2).astype(int)
 
 
 def _sorted_from(start: int, hashes: np.ndarray) -> tuple[np.ndarray, np.ndarray]:

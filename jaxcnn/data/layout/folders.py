@@ -53,16 +53,13 @@ def _places(
     yield path, place
     plain = {name for name in tree if not split_in(name) and not _is_container(name)}
     with_split = [name for name in tree if split_in(name)]
+    have_classes = len({*map(own_words, with_split)}) > 1  # as train_cat and train_dog do
     for name, below in tree.items():
         is_forced = all_are_classes and not below and not place.classes
         if not is_forced and _is_split(name, tree, plain, with_split):
             own = place._replace(split=split_in(name))
-            if (
-                not below
-                and len({own_words(other) for other in with_split}) > 1
-                and own_words(name)
-            ):
-                own = own._replace(classes=(*place.classes, without_split(name)))  # as train_cat
+            if have_classes and not below and own_words(name):
+                own = own._replace(classes=(*place.classes, without_split(name)))
         elif not is_forced and _wraps(name, tree, plain, with_split, place):
             own = place
         else:
@@ -91,7 +88,8 @@ def _wraps(name: str, siblings: Tree, plain: set[str], with_split: list[str], pl
     if len(siblings) == 1:
         is_for_test_pictures = bool(place.split) and name.lower() == "unknown"
         return bool(below) or _is_container(name) or is_for_test_pictures
-    is_nested_copy = len(below.keys() & siblings.keys() - {name}) > 1
+    # Numbered folders within numbered classes repeat their names by chance.
+    is_nested_copy = not name.isdecimal() and sum(x in siblings and x != name for x in below) > 1
     is_lone = _is_one_wrapper(plain, siblings) and (with_split or len(siblings[min(plain)]) > 1)
     has_no_classes = not plain or bool(is_lone)
     return is_nested_copy or (has_no_classes and (name in plain or _is_container(name)))
