@@ -28,7 +28,7 @@ from jaxcnn.inference.flag_lines import flag_values
 from jaxcnn.inference.unseen import was_trained_on
 from jaxcnn.jobs.train import data_to_resume, flags_of, train_kept
 from jaxcnn.runs import saving
-from jaxcnn.runs.files import read_lines
+from jaxcnn.runs.files import naming, read_lines
 from jaxcnn.runs.keeper import CHECKPOINT_SECONDS, Keeper
 
 log = logging.getLogger(__name__)
@@ -53,6 +53,8 @@ def run(values: flags.FlagValues) -> None:
             work = work._replace(data=data_to_resume(Path(values.out).expanduser(), work.data))
         name, config, data = work
         with job.output_folder(values.out, name) as folder:
+            if values.report:
+                _refuse_foreign(folder / "report.html")
             trained = _train(values, work, folder)
         if jax.process_index():
             return
@@ -65,6 +67,12 @@ def run(values: flags.FlagValues) -> None:
     if values.report:
         jc.write_report(trained, data, folder / "report.html", probabilities)
         log.info(f"See how it works and where it errs in {folder / 'report.html'}")
+
+
+def _refuse_foreign(report: Path) -> None:
+    with naming(report):
+        if report.exists() and "· jaxcnn</title>".encode() not in report.read_bytes():
+            raise RunError("It is not a report of jaxcnn's. Move it, or pass --noreport.")
 
 
 def _print_score(trained: jc.Run, data: jc.Dataset, probabilities: np.ndarray | None) -> None:

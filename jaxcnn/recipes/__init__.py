@@ -79,4 +79,5 @@ def recipe(
     if name and not config.init_from:  # The recipe was named for its schedule.
         return replace(config, model=model, init_from=source).override(**settings)
     freeze = settings.get("freeze", None if finetune else config.freeze)
+    freeze = ",".join(freeze) if isinstance(freeze, list | tuple) else freeze
     return transfer.continuing(model, source, traits, freeze).override(**settings)

@@ -60,12 +60,12 @@ class Keeper:
 
     def __exit__(self, kind: object, error: BaseException | None, trace: object) -> None:
         # A mistake in the settings would only come again, so there is nothing to resume.
-        hopeless = (DataError | DivergenceError | ModelError) if self._has_trained else Error
+        hopeless = (DataError | ModelError) if self._has_trained else Error
         try:
             if isinstance(error, hopeless) and self._is_new and self._writes:
                 for name in *saving.FILES, CHECKPOINT:
                     (self.folder / name).unlink(missing_ok=True)
-            elif error is not None and not isinstance(error, Error):
+            elif isinstance(error, DivergenceError) or (error and not isinstance(error, Error)):
                 self._write_checkpoint()
         finally:
             self._writes = False  # Training may go on a moment longer in another thread.

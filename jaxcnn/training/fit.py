@@ -1,5 +1,6 @@
 """The training loop."""
 
+import logging
 import time
 from collections.abc import Callable, Iterator
 from dataclasses import asdict, dataclass, field, replace
@@ -11,7 +12,7 @@ import numpy as np
 import optax
 
 from jaxcnn.data.dataset import Dataset, require_dataset
-from jaxcnn.errors import Error
+from jaxcnn.errors import DivergenceError, Error
 from jaxcnn.inference.flag_lines import flag_lines
 from jaxcnn.inference.run import Metrics, Run
 from jaxcnn.layers import Layer
@@ -21,6 +22,8 @@ from jaxcnn.training.batches import one_ahead
 from jaxcnn.training.settings import Settings
 from jaxcnn.training.step import Carry
 from jaxcnn.training.trainer import Snapshot, Trainer
+
+log = logging.getLogger(__name__)
 
 
 @dataclass(frozen=True)
@@ -102,7 +105,13 @@ def train_from(trainer: Trainer, now: Snapshot, callback: Callback | None = None
         if trainer.is_over(now):
             break
         scores = np.asarray(stacked)[:count]
-        now = trainer.after(now, carry, scores)._replace(seconds=time.perf_counter() - started)
+        try:
+            now = trainer.after(now, carry, scores)._replace(seconds=time.perf_counter() - started)
+        except DivergenceError as error:
+            if not now.has_best:
+                raise
+            log.warning(f"{error} Ending with the best epoch before that.")
+            break
         if callback is not None:
             loss, accuracy = scores.mean(axis=0, dtype=float).tolist()
             epoch = now.step / trainer.batches.per_epoch

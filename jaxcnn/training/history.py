@@ -12,7 +12,7 @@ _RECORDS = 200
 class History(NamedTuple):
     ends: np.ndarray  # each record's last step, counted from 1
     sums: np.ndarray  # of its steps' losses and accuracies
-    validation: np.ndarray  # the latest accuracy that was measured during it, or NaN
+    validation: np.ndarray  # the best accuracy that was measured during it, or NaN
 
     @staticmethod
     def empty(steps: int) -> "History":
@@ -28,7 +28,7 @@ class History(NamedTuple):
 
     def with_validation(self, step: int, accuracy: float) -> "History":
         validation = self.validation.copy()
-        validation[self.ends.searchsorted(step)] = accuracy
+        np.fmax.at(validation, self.ends.searchsorted(step), accuracy)
         return self._replace(validation=validation)
 
     def records(self, step: int, per_epoch: int) -> tuple[Metrics, ...]:

@@ -19,13 +19,14 @@ _AXES = Batch(images=2, labels=2, size=1, augmentation=1)
 
 
 def train_together(trainers: Sequence[Trainer]) -> list[Run | None]:
-    """For trainers that differ only in seeds and knobs. One that diverges gives None."""
+    """For trainers that differ only in seeds and knobs. One that diverges early gives None."""
     leader = trainers[0]
     steps = _compiled_steps(leader.program, leader.placement)
     starts = [trainer.start() for trainer in trainers]
     carries = jax.tree.map(lambda *own: np.stack(own), *(start.carry for start in starts))
     carries, seeds = leader.placement.replicate(carries), np.array([t.seed for t in trainers])
     alive: dict[int, Snapshot] = dict(enumerate(starts))
+    diverged: dict[int, Snapshot] = {}
     started = None
     for calls in zip(*(trainer.stacks(0, by_epochs=False) for trainer in trainers)):
         (first, count, _), stacks = calls[0], [stack for _, _, stack in calls]
@@ -42,9 +43,10 @@ def train_together(trainers: Sequence[Trainer]) -> list[Run | None]:
                 now = trainers[member].after(alive[member], carry, own[:count])
                 alive[member] = now._replace(seconds=seconds / len(trainers))
             except DivergenceError:
-                del alive[member]
+                diverged[member] = alive.pop(member)
         if not running:
             break
+    alive |= {member: last for member, last in diverged.items() if last.has_best}
     return [trainer.finish(alive[i]) if i in alive else None for i, trainer in enumerate(trainers)]
 
 

@@ -46,6 +46,10 @@ class Snapshot(NamedTuple):
     best_accuracy: float
     waited: int  # epochs since
 
+    @property
+    def has_best(self) -> bool:
+        return self.best_accuracy >= 0
+
 
 class Trainer:
     """`weights` are first parameters and state for some or all layers.

@@ -176,3 +176,12 @@ def test_a_cache_that_others_can_write_to_is_not_used(tmp_path, monkeypatch):
     (tmp_path / "compiled").chmod(0o777)
     entry.use_compilation_cache()
     assert not jax.config.jax_compilation_cache_dir
+
+
+def test_a_page_of_ones_own_is_not_overwritten(command):
+    Path("site").mkdir(), Path("site/report.html").write_text("mine")
+    status, _, said = command("train", *GLYPHS[:2], "--out=site")
+    assert status == 1 and "report.html: It is not a report" in said
+    assert [path.read_text() for path in Path("site").iterdir()] == ["mine"]
+    for more in (), ("--resume",):
+        assert command("train", *GLYPHS[:2], "--out=ours", *more)[0] == 0

@@ -148,3 +148,25 @@ def test_an_unfinished_run_of_format_version_2_keeps_its_own_split(command):
     assert status == 0 and "Resuming after step 3." in said and "of 5 images" in out
     assert jc.load("run").history[-1].loss == pytest.approx(0.667309, abs=1e-5)
     assert jc.evaluate(jc.load("run"), "photos").count == 5
+
+
+# It learns for a few epochs, until the rising rate makes the weights overflow.
+UNSTABLE = jc.Config(
+    jc.Dense(3), epochs=300, optimizer="sgd", learning_rate=9.0, warmup=1.0, loss="squared_error"
+)
+
+
+def test_divergence_leaves_the_last_checkpoint(tmp_path):
+    with pytest.raises(jc.Error, match="finite"):
+        jc.train(UNSTABLE, DATA, out=tmp_path)
+    assert (tmp_path / CHECKPOINT).exists() and (tmp_path / "metrics.jsonl").read_text()
+
+
+def test_divergence_ends_with_the_best_epoch(tmp_path, caplog):
+    config, data = replace(UNSTABLE, keep_best=True), DATA.with_val()
+    run = jc.train(config, data, out=tmp_path)
+    best = max(record.validation_accuracy or 0 for record in run.history)
+    assert "finite" in caplog.text and run.history[-1].step < 300
+    assert jc.evaluate(jc.load(tmp_path), data.val).accuracy == best
+    (trial,) = jc.sweep(config, data, seeds=2, vmap=True)
+    assert len(trial.runs) == 2 and trial.members[0].accuracy == best

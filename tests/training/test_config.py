@@ -5,6 +5,7 @@ import pytest
 import jaxcnn as jc
 from jaxcnn.recipes import RECIPES
 from jaxcnn.training.config import OPTIMIZERS
+from jaxcnn.training.history import History
 from jaxcnn.training.optimizers import make_optimizer, make_schedule
 from tests.helpers import random_data
 
@@ -61,3 +62,15 @@ def test_with_no_name_any_data_gets_a_network_that_fits(seed):
 
 def test_with_no_name_digits_get_the_fast_recipe(mini):
     assert jc.recipe(None, mini) == jc.recipe("fast", mini)
+
+
+def test_layers_to_freeze_may_be_a_list(mini, digits):
+    as_list, as_text = (
+        jc.recipe(None, mini, init_from=digits, freeze=x) for x in (["body"], "body")
+    )
+    assert as_list == as_text
+
+
+def test_a_record_of_several_epochs_has_their_best_validation_accuracy():
+    history = History.empty(400).with_validation(1, 0.9).with_validation(2, 0.5)
+    assert history.records(2, per_epoch=1)[0].validation_accuracy == 0.9
