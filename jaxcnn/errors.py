@@ -22,10 +22,6 @@ class DataError(Error):
     """Images or labels are missing, damaged or of the wrong form."""
 
 
-class AmbiguityError(DataError):
-    """Data can be read in several ways, and a flag must say which."""
-
-
 class RunError(Error):
     """A run cannot be saved or opened."""
 

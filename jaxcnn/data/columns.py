@@ -9,7 +9,7 @@ from jaxcnn.data.labels import is_same_partition, listing
 from jaxcnn.data.manifest import Choices
 from jaxcnn.data.table import Rows, is_number
 from jaxcnn.data.words import NO_SPLIT, own_words, split_in, words_in
-from jaxcnn.errors import AmbiguityError, DataError
+from jaxcnn.errors import DataError
 from jaxcnn.hints import did_you_mean
 
 Found = dict[str, np.ndarray]  # columns by name
@@ -57,6 +57,7 @@ class Columns:
                     return name, np.array(splits)[places]
         return None
 
+    @cached_property
     def named_labels(self) -> Found:
         """The columns that the user, or their own names, mark as the labels."""
         wanted = self.choices.label_column or ""
@@ -74,31 +75,33 @@ class Columns:
         best = min((rank for rank in ranks.values() if rank is not None), default=-1)
         return _distinct({x: _cleaned(self.cells[x]) for x in ranks if ranks[x] == best})
 
+    @cached_property
     def possible_labels(self) -> Found:
         """The columns whose values could be classes. One-hot columns count as one."""
         if self.choices.insists_on("label_column"):
             return {}
         found = {x: _cleaned(self.cells[x]) for x in self._free() if not _MEASURE.fullmatch(x)}
         found = {n: x for n, x in found.items() if not (ID.fullmatch(n) and len({*x}) == len(x))}
-        names, one_hot = list(found), self._own_one_hot
+        one_hot = self._own_one_hot
         # Values must repeat, unless the table is small and the column has no rival.
         most = max(len(self.row_numbers) / 2, 20 if len(found) == 1 else 0)
-        names = [x for x in names if _is_categorical(found[x], most)]
-        return (
-            _distinct({x: found[x] for x in names if not (one_hot and x in self._binary)}) | one_hot
-        )
+        single = {n: x for n, x in found.items() if not (one_hot and n in self._binary)}
+        return _distinct({n: x for n, x in single.items() if _is_categorical(x, most)}) | one_hot
 
     @property
     def has_sure_labels(self) -> bool:
-        return bool(
-            self.named_labels() or list(self.possible_labels()) == [*self._own_one_hot] != []
+        """Whether a column is named as the labels, or one-hot columns have no rival."""
+        if self.named_labels:
+            return True
+        return (
+            bool(self.possible_labels) and self.possible_labels.keys() == self._own_one_hot.keys()
         )
 
     def only_one(self, found: Found) -> tuple[str, np.ndarray] | None:
         """A phrase that names the one column that was found, and its cells."""
         if len(found) > 1:
             several = " If an image can have several classes: multi-label data is not supported."
-            raise AmbiguityError(
+            raise DataError(
                 "Cannot tell which column holds the classes. Pass --label_column with one of: "
                 f"{listing(list(found), 30)}.{several * all(map(_is_binary, found.values()))}"
             )
@@ -124,10 +127,8 @@ class Columns:
     def _as_splits(self, name: str, values: list[str]) -> list[str] | None:
         """Cells may name splits, as Training and PublicTest do, or answer a name like is_valid."""
         split, truths = split_in(name), [_TRUTH.get(value.lower()) for value in values]
-        # Among one-hot columns, train is a class; and valid alone may say that a picture is sound.
-        is_alone = sum(map(_is_binary, self.cells.values())) == 1 and words_in(name) != ("valid",)
-        is_question = split in ("train", "val", "test") and ("is" in words_in(name) or is_alone)
-        if is_question and {*truths} == {True, False}:
+        is_yes_or_no = split in ("train", "val", "test") and {*truths} == {True, False}
+        if is_yes_or_no and self._is_question(name):
             return [split if truth else "test" if split == "train" else "train" for truth in truths]
         splits = {value: "" if own_words(value) else split_in(value) for value in values if value}
         if {*splits} == {"Public", "Private"} and name == "Usage":  # Kaggle's two test sets
@@ -135,15 +136,20 @@ class Columns:
         if splits and all(splits.values()):
             return [splits.get(value, "") for value in values]
         is_meant = any(splits.values()) and not _SPLIT_NAMES.isdisjoint(words_in(name))
-        if (
-            is_meant or (name.lower() in _SPLIT_NAMES and values[1:])
-        ) and self.choices.needs_labels:
+        is_named = name.lower() in _SPLIT_NAMES and len(values) > 1
+        if (is_meant or is_named) and self.choices.needs_labels:
             unknown = listing([value for value, split in splits.items() if not split])
-            raise AmbiguityError(
+            raise DataError(
                 f"Cannot tell which split is meant by {unknown} in the column {name}. Write "
                 "train, val, test or unused there; or rename the column, to have it ignored."
             )
         return None
+
+    def _is_question(self, name: str) -> bool:
+        """Among one-hot columns, train is a class; and valid alone may mean a sound picture."""
+        if "is" in (words := words_in(name)):
+            return True
+        return words != ("valid",) and sum(map(_is_binary, self.cells.values())) == 1
 
     @cached_property
     def _binary(self) -> list[str]:

@@ -42,9 +42,9 @@ class Decoded(NamedTuple):
 
 
 def read_pictures(
-    files: Sequence[File], preprocess: Preprocess, failures: dict[int, str] | None = None
+    files: Sequence[File], preprocess: Preprocess, failures: dict[int, str]
 ) -> np.ndarray:
-    """Prepared images. With `failures`, bad files are left out and noted there by position."""
+    """Prepared images. Bad files are left out, and noted in `failures` by position."""
 
     def prepare(content: bytes) -> tuple[np.ndarray, int]:
         picture = preprocess.decode(content)
@@ -58,7 +58,7 @@ def read_pictures(
         return pages
 
     pixels, pages = stored(write)
-    _tell_of_pages([file for n, file in enumerate(files) if n not in (failures or ())], pages)
+    _tell_of_pages([file for n, file in enumerate(files) if n not in failures], pages)
     return pixels.view(preprocess.dtype).reshape(-1, *preprocess.shape)
 
 

@@ -14,11 +14,12 @@ def for_testing(keys: np.ndarray, labels: np.ndarray) -> np.ndarray:
     keys = protected(keys, labels)
     beyond_limit = np.sort(keys)[MOST_TEST_IMAGES:].min(initial=_NEVER)
     held = keys < min(beyond_limit, np.uint64(TEST_FRACTION * 2**64))
-    for own in _by_class(np.arange(len(keys)), labels):
-        if len(own) and not held[own].any() and keys[own].min() < keys[own].max():
+    classes = [rows for rows in _by_class(np.arange(len(keys)), labels) if len(rows)]
+    for own in classes:
+        if not held[own].any() and keys[own].min() < keys[own].max():
             held |= keys == keys[own].min()
-    for own in _by_class(np.arange(len(keys)), labels):
-        if len(own) and held[own].all():
+    for own in classes:
+        if held[own].all():
             held &= keys != keys[own].max()
     return held
 

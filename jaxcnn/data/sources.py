@@ -17,7 +17,7 @@ from jaxcnn.data.labels import class_key, listing
 from jaxcnn.data.manifest import Choices, Manifest
 from jaxcnn.data.readers import idx, read_manifests
 from jaxcnn.data.words import NO_SPLIT
-from jaxcnn.errors import AmbiguityError, DataError
+from jaxcnn.errors import DataError
 from jaxcnn.hints import did_you_mean_path
 
 log = logging.getLogger(__name__)
@@ -143,9 +143,7 @@ def _parts_of_one(manifests: list[Manifest]) -> list[Manifest]:
         is_copy = twin is not other and np.array_equal(twin.images, other.images)  # type: ignore[arg-type]
         if kind(other) != kind(first) or not (twin is other or is_copy):
             rival = first if twin is other else twin
-            raise AmbiguityError(
-                f"Both {rival.origin} and {other.origin} could be meant. Give one."
-            )
+            raise DataError(f"Both {rival.origin} and {other.origin} could be meant. Give one.")
     return list(by_name.values())
 
 

@@ -26,10 +26,8 @@ def make_app(run: Run, name: str) -> flask.Flask:
     app.config.update(TRUSTED_HOSTS=["localhost", "127.0.0.1"], MAX_CONTENT_LENGTH=MOST_BYTES)
 
     def answer(image: np.ndarray) -> dict[str, Any]:
-        probabilities, is_blank = (
-            compute(run, image[None])[0],
-            bool(run.preprocess.is_blank(image[None])[0]),
-        )
+        probabilities = compute(run, image[None])[0]
+        is_blank = bool(run.preprocess.is_blank(image[None])[0])
         shown = panels.likeliest(probabilities)
         layers = panels.forward_panels(run, activations(run, image), with_weights=False)
         return {

@@ -44,16 +44,13 @@ def write_report(
     score = Evaluation.of(probabilities.argmax(axis=1), split.labels, split.classes)
     explanation = explain_example(run, split, probabilities)
     path = Path(path).expanduser()
+    held_out = "validation" if data.validation else "test"
     page = render(
         "report.html",
         name=path.resolve().parent.name,
         run=run,
         data=data,
-        split="training"
-        if trained.all() or not data.test
-        else "validation"
-        if data.validation
-        else "test",
+        split="training" if trained.all() or not data.test else held_out,
         score=score,
         command=shlex.join(["jaxcnn", "train", *(f for f in run.flags if f.startswith("--"))]),
         layers=summarize(run.model, run.input_shape),

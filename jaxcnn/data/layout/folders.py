@@ -8,7 +8,7 @@ from typing import NamedTuple
 from jaxcnn.data.files import File
 from jaxcnn.data.labels import listing, natural_order
 from jaxcnn.data.words import own_words, split_in, without_split, words_in
-from jaxcnn.errors import AmbiguityError
+from jaxcnn.errors import DataError
 
 Tree = dict[str, "Tree"]
 _PART = re.compile(r"(.* )?(part|batch|fold|chunk|shard|subset|disk|vol|volume|archive)( [a-z])?")
@@ -41,7 +41,7 @@ def refuse_two_levels(places: list[Place]) -> None:
     stand_out = 2 * len(inner) <= len(pairs) + 1 or len({own[0] for own in pairs}) == 1
     if len(outer) > 1 and len(inner) > 1 and hold_most and stand_out:
         first, second = (listing(sorted(own, key=natural_order), 4) for own in (outer, inner))
-        raise AmbiguityError(
+        raise DataError(
             f"The classes could be the folders {first} (pass --labels=folders), or the folders "
             f"inside them, {second} (pass --labels=subfolders)."
         )

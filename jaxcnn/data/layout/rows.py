@@ -15,7 +15,7 @@ from jaxcnn.data.layout.file_names import (
     possible_starts,
 )
 from jaxcnn.data.table import is_number
-from jaxcnn.errors import AmbiguityError
+from jaxcnn.errors import DataError
 
 FOLDERS, NAMES = "folder names", "the start of file names"
 
@@ -49,7 +49,7 @@ def folder_classes(rows: list[Row]) -> set[str]:
 def label_from_table(rows: list[Row], labels: np.ndarray, source: str) -> None:
     for row, label in zip(rows, labels.tolist()):
         if label and row.label and class_key(label) != class_key(row.label):
-            raise AmbiguityError(
+            raise DataError(
                 f"{row.file.path} is both {row.label} and {label}. Multi-label data is not "
                 "supported; keep one row for each picture."
                 if row.label_source == source
@@ -107,7 +107,7 @@ def label_rest_from_folders(rows: list[Row], is_named: bool) -> None:
         for row in rest:
             row.label, row.label_source = to_table.get(row.folder_label, row.folder_label), FOLDERS
     elif len(names) > 1 and len(rest) > len(listed) and not is_named:
-        raise AmbiguityError(
+        raise DataError(
             f"The classes could be the folders {listing(sorted(folder_classes(rest)), 4)} (pass "
             f"--labels=folders), or {listed[0].label_source}, which has only {len(listed):,} of "
             "the pictures (pass that table as --labels)."

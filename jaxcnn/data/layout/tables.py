@@ -13,7 +13,7 @@ from jaxcnn.data.layout.finder import Finder
 from jaxcnn.data.manifest import Choices
 from jaxcnn.data.table import Rows, Table, has_picture_suffix, is_number
 from jaxcnn.data.words import split_in
-from jaxcnn.errors import AmbiguityError, DataError
+from jaxcnn.errors import DataError
 
 _SAMPLE = 20  # rows, by which the column of pictures is chosen
 _MOST_COLUMNS = 16  # In a wider table, a column of numbers is taken for pixels, not for names.
@@ -52,8 +52,8 @@ class PictureTable:
             agrees = (keys == in_folders) | (in_folders == "")
             return len(classes) > 1 and {*keys.tolist()} <= classes and agrees.mean() >= 0.9
 
-        named = columns.named_labels()
-        found = named or columns.possible_labels()
+        named = columns.named_labels
+        found = named or columns.possible_labels
         if matching := {name: cells for name, cells in found.items() if names_folders(cells)}:
             return columns.only_one(matching)
         if not (may_guess or columns.has_sure_labels):
@@ -65,7 +65,7 @@ class PictureTable:
         # Beside class folders, several unnamed columns are such things as the corners of boxes.
         if not found or (not columns.has_header and len(columns.cells) > 1):
             return None
-        raise AmbiguityError(
+        raise DataError(
             f"The classes could be the folders {listing(sorted({*folders}), 4)} (pass "
             f"--labels=folders), or a column of this table (pass --label_column with one of: "
             f"{listing(list(found), 30)})."

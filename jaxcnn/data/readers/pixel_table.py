@@ -112,7 +112,7 @@ def _manifest(table: Table, form: _Form, choices: Choices) -> Manifest:
     split_name, splits = columns.splits or ("", np.full(len(rows), split_in(table.file.name)))
     labels = None
     found = choices.needs_labels and columns.only_one(
-        columns.named_labels() or columns.possible_labels()
+        columns.named_labels or columns.possible_labels
     )
     if found or split_in(table.file.name) != "test":
         require_columns(choices, list(columns.cells))

@@ -24,19 +24,24 @@ def unflattened(rows: np.ndarray) -> tuple[np.ndarray, str]:
 
 
 def is_square(size: int) -> bool:
-    return any(size > 3 and isqrt(size // channels) ** 2 * channels == size for channels in (1, 3))
+    return bool(_squares(size))
 
 
 def square_shape(size: int) -> tuple[int, int]:
     """The side and the channels of a square image of `size` values."""
-    for channels in 1, 3:
-        side = isqrt(size // channels)
-        if side > 1 and side * side * channels == size:
-            return side, channels
+    if squares := _squares(size):
+        return squares[0]
     raise DataError(
         f"Its rows of {size:,} values are not square images, as 784 pixels are 28×28. "
         "Leave out other columns, or save the images in their shape, as .npz or .mat."
     )
+
+
+def _squares(size: int) -> list[tuple[int, int]]:
+    shapes = [(isqrt(max(size, 0) // channels), channels) for channels in (1, 3)]
+    return [
+        (side, channels) for side, channels in shapes if side > 1 and side**2 * channels == size
+    ]
 
 
 def _roughness(images: np.ndarray) -> float:

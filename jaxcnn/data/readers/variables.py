@@ -12,7 +12,7 @@ from jaxcnn.data.manifest import Choices, Manifest
 from jaxcnn.data.readers.containers import HDF5, SUFFIXES, read_arrays
 from jaxcnn.data.readers.rows import is_square, unflattened
 from jaxcnn.data.words import SPLITS, split_in, words_in
-from jaxcnn.errors import AmbiguityError, DataError
+from jaxcnn.errors import DataError
 
 log = logging.getLogger(__name__)
 
@@ -47,7 +47,7 @@ def read(files: list[File], choices: Choices) -> list[Manifest]:
     has_labels = any(_subject(own.name) in label_names for own in variables)
     others = [name for name in names if _subject(name) not in _IMAGES]
     if others and not has_labels and choices.needs_labels:
-        raise AmbiguityError(
+        raise DataError(
             "Cannot tell which array holds the labels. "
             f"Pass --label_column with one of: {listing(others)}."
         )
@@ -61,7 +61,7 @@ def read(files: list[File], choices: Choices) -> list[Manifest]:
         found = inside or [own for own in found if str(own.file) not in with_images]
         if found[1:] and subjects is label_names and choices.needs_labels:
             options = listing([f"{own.name} in {own.file.name}" for own in found])
-            raise AmbiguityError(f"The labels could be {options}. Pass --label_column with one.")
+            raise DataError(f"The labels could be {options}. Pass --label_column with one.")
         return next(iter(found), None)
 
     manifests = []
