@@ -72,12 +72,11 @@ def time_signals(folder: Path) -> None:
 
 def time_checkpoint(folder: Path) -> None:
     import jaxcnn as jc
-    from jaxcnn.runs.keeper import CHECKPOINT_SECONDS, Keeper
+    from jaxcnn.training.checkpoints import CHECKPOINT_SECONDS
 
     data, seconds = jc.load_data(), []
-    with Keeper(folder / "timed", (), resume=False, interval=0) as keeper:
-        config = jc.recipe("accurate", data, epochs=1)
-        jc.train(config, data, lambda now: seconds.append(timed(lambda: keeper.watch(now))))
+    config, out = jc.recipe("accurate", data, epochs=1), folder / "timed"
+    jc.train(config, data, lambda now: seconds.append(timed(now.save_checkpoint)), out=out)
     share = max(seconds) / CHECKPOINT_SECONDS
     print(f"A checkpoint of `accurate` took at most {1000 * max(seconds):.0f} ms: {share:.2%}.")
 

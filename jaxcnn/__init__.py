@@ -6,7 +6,7 @@ nobody waits for matplotlib who does not plot, and a process that decodes pictur
 
 import lazy_loader
 
-from jaxcnn.hints import suggestion
+from jaxcnn.errors import suggestion
 
 _import, __dir__, __all__ = lazy_loader.attach_stub(__name__, __file__)
 

@@ -5,21 +5,9 @@ import io
 import re
 from collections.abc import Iterable, Sequence
 
-_CONTROL = re.compile("[\0-\x1f\x7f-\x9f\u2028-\u202e\u2066-\u2069]")
+from jaxcnn.errors import printable
+
 _FORMULA = re.compile(r"(?!-\d+$)(\s*[=+@-]|[\t\r])")
-
-
-def printable(text: str) -> str:
-    r"""With control characters spelled out, so that a terminal does not obey them.
-
-    >>> print(printable("\x1b[2Jcat"))
-    \x1b[2Jcat
-    """
-    return _CONTROL.sub(lambda match: ascii(match[0])[1:-1], text)
-
-
-def printable_lines(text: str) -> str:
-    return "\n".join(map(printable, text.split("\n")))
 
 
 def format_csv(rows: Iterable[Iterable[str]]) -> bytes:

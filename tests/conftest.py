@@ -2,7 +2,7 @@ import jax
 import pytest
 
 import jaxcnn as jc
-from jaxcnn.cli import main as entry
+from jaxcnn.cli import main as entry, verbs
 
 # Recent GPUs multiply float32 matrices in a shorter format unless told otherwise.
 jax.config.update("jax_default_matmul_precision", "highest")
@@ -39,7 +39,7 @@ def compilations():
 def command(capsys, tmp_path, monkeypatch):
     """Runs the command in this process, in an empty folder. Gives (status, stdout, stderr)."""
     monkeypatch.chdir(tmp_path)
-    monkeypatch.setattr(entry, "use_compilation_cache", lambda: None)
+    monkeypatch.setattr(verbs, "use_compilation_cache", lambda: None)
     return lambda *arguments: (entry.main(list(map(str, arguments))), *capsys.readouterr())
 
 

@@ -7,6 +7,10 @@ import numpy as np
 from PIL import Image
 
 import jaxcnn as jc
+from jaxcnn.training.batches import Batches
+from jaxcnn.training.optimizers import injected
+from jaxcnn.training.setup import Pretrained, Setup
+from jaxcnn.training.step import initial_state
 
 
 @dataclass(frozen=True)
@@ -39,6 +43,16 @@ def random_data(count=12, shape=(6, 6, 1), classes=3):
     images = np.random.default_rng(0).integers(0, 256, (count, *shape), np.uint8)
     labels = np.arange(count) % classes
     return jc.Dataset.from_arrays(images, labels, images, labels)
+
+
+def step_arguments(config, data):
+    """What `train_steps` takes. The state has only shapes, so nothing is compiled."""
+    setup = Setup(config, data, Pretrained({}, {}), tuned=None)
+    weights = jax.eval_shape(lambda: jc.init(config.model, jax.random.key(0), data.shape))
+    state = initial_state.eval_shape(setup.program, *weights, injected(config))
+    examples = data.train.images, data.train.labels
+    batches = Batches(*examples, setup.batch_size, 0, True, setup.program.sharding)
+    return setup.program, state, next(batches.stacks(0, 1, 1))[1], np.uint32(0)
 
 
 def idx_bytes(array):

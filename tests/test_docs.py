@@ -5,12 +5,11 @@ import shutil
 from pathlib import Path
 
 import pytest
-from absl import flags
 from PIL import Image
 
 import jaxcnn as jc
-from jaxcnn.cli.arguments import parse
-from jaxcnn.cli.main import VERBS
+from jaxcnn.cli.flags import flags_of, parse
+from jaxcnn.cli.verbs import VERBS
 from tests.helpers import write_pictures
 
 ROOT = Path(__file__).parent.parent
@@ -70,7 +69,6 @@ def test_a_newcomers_commands_run(page, command, digits, mini):
 def test_every_public_name_and_flag_is_documented():
     names = set(jc.__all__)
     for verb in VERBS.values():
-        verb.define(values := flags.FlagValues())
-        names.update(values)
+        names.update(flags_of(verb))
     words = {*re.findall(r"\w+", "".join(TEXTS.values()))}
     assert not names - words

@@ -8,7 +8,7 @@ import optax
 import pytest
 
 import jaxcnn as jc
-from jaxcnn.hints import did_you_mean
+from jaxcnn.errors import did_you_mean
 from tests.helpers import random_data
 
 MODEL, SGD = jc.Dense(3), optax.sgd(0.1)

@@ -1,12 +1,17 @@
-"""Messages and progress, on stderr."""
+"""Messages on stderr, and the callbacks that show a training's progress."""
 
 import logging
 import sys
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from contextlib import ExitStack, contextmanager
+from pathlib import Path
 
-from jaxcnn.tables import printable
-from jaxcnn.training.fit import Progress
+import jax
+
+import jaxcnn as jc
+from jaxcnn.errors import needing, printable
+
+Callback = Callable[[jc.Progress], None]
 
 
 class _Printable(logging.Formatter):
@@ -18,7 +23,7 @@ class _Printable(logging.Formatter):
 def messages_on_stderr() -> Iterator[None]:
     logger, handler = logging.getLogger("jaxcnn"), logging.StreamHandler()
     handler.setFormatter(_Printable())
-    before = logger.level, logger.propagate
+    level, propagates = logger.level, logger.propagate
     logger.setLevel(logging.INFO)
     logger.propagate = False  # absl, which JAX uses, may have given the root a handler.
     logger.addHandler(handler)
@@ -26,37 +31,62 @@ def messages_on_stderr() -> Iterator[None]:
         yield
     finally:
         logger.removeHandler(handler)
-        logger.setLevel(before[0])
-        logger.propagate = before[1]
+        logger.setLevel(level)
+        logger.propagate = propagates
 
 
-@contextmanager
-def showing_progress() -> Iterator[Callable[[Progress], None]]:
-    """A callback for `fit`: a live bar on a terminal, and otherwise a line for each tenth."""
-    if not sys.stderr.isatty():
-        yield _line_printer()
-        return
-    from rich import console, progress
-
-    columns = "{task.description}", progress.BarColumn(), progress.TimeRemainingColumn()
-    with progress.Progress(*columns, console=console.Console(stderr=True)) as bar:
-        task = bar.add_task("compiling", total=None)
-        yield lambda now: bar.update(
-            task, description=_describe(now), completed=now.step, total=now.steps
-        )
+def callbacks(cleanup: ExitStack, tensorboard: Path | None) -> list[Callback]:
+    """A live bar on a terminal, and otherwise lines. Of several hosts, only the first shows any."""
+    if jax.process_index():
+        return []
+    shown = _progress_bar(cleanup) if sys.stderr.isatty() else _progress_lines()
+    return [shown, _tensorboard_writer(tensorboard, cleanup)] if tensorboard else [shown]
 
 
-def _line_printer() -> Callable[[Progress], None]:
-    shown = -1
+def _progress_lines() -> Callback:
+    """Print a line for each tenth of the steps."""
+    shown = set()
 
-    def show(now: Progress) -> None:
-        nonlocal shown
-        if (tenths := 10 * now.step // now.steps) > shown:
-            shown = tenths
+    def show(now: jc.Progress) -> None:
+        if (tenth := 10 * now.step // now.steps) not in shown:
+            shown.add(tenth)
             print(f"step {now.step}/{now.steps}  {_describe(now)}", file=sys.stderr, flush=True)
 
     return show
 
 
-def _describe(now: Progress) -> str:
-    return f"epoch {now.epoch:.2f}  loss {now.loss:.4f}  right {now.accuracy:.1%}"
+def _progress_bar(cleanup: ExitStack) -> Callback:
+    from rich import console, progress
+
+    columns = "{task.description}", progress.BarColumn(), progress.TimeRemainingColumn()
+    bar = progress.Progress(*columns, console=console.Console(stderr=True))
+    task = bar.add_task("")
+    cleanup.callback(bar.stop)
+
+    def show(now: jc.Progress) -> None:
+        bar.update(task, description=_describe(now), completed=now.step, total=now.steps)
+        bar.start()
+
+    return show
+
+
+def _tensorboard_writer(folder: Path, cleanup: ExitStack) -> Callback:
+    with needing("tensorboardX"):
+        from tensorboardX import SummaryWriter
+    writer, written = None, 0
+
+    def write(now: jc.Progress) -> None:
+        nonlocal writer, written
+        # A resumed run writes its whole history again, in place of what was there.
+        writer = writer or cleanup.enter_context(SummaryWriter(str(folder), purge_step=0))
+        for record in (record for record in now.history if record.step > written):
+            for name in "loss", "accuracy", "validation_accuracy":
+                if (value := getattr(record, name)) is not None:
+                    writer.add_scalar(name, value, record.step)
+        written = now.step
+
+    return write
+
+
+def _describe(now: jc.Progress) -> str:
+    return f"epoch {now.epoch:.2f}  loss {now.loss:.4f}  accuracy {now.accuracy:.1%}"

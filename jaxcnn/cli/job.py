@@ -1,103 +1,97 @@
-"""What `train` and `sweep` share: their flags, and from those the data, settings and folder."""
+"""What `train` and `sweep` share: from their flags to data, a config and a folder."""
 
 import itertools
 import logging
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from contextlib import contextmanager, suppress
-from dataclasses import fields
 from pathlib import Path
-from typing import Any, NamedTuple
-
-import jax
-from absl import flags
+from typing import Annotated, Any
 
 import jaxcnn as jc
-from jaxcnn.cli import tables
-from jaxcnn.cli.arguments import UsageError
-from jaxcnn.data.labels import listing
-from jaxcnn.data.load import IMAGE_SIZE
-from jaxcnn.data.sources import NAMES
-from jaxcnn.data.storage import chunks
-from jaxcnn.data.traits import Traits
-from jaxcnn.errors import DataError
-from jaxcnn.jobs.sweep import with_validation
-from jaxcnn.jobs.train import estimate_seconds
-from jaxcnn.model.sections import with_frozen
-from jaxcnn.recipes import choose_recipe, find_recipe
-from jaxcnn.recipes.transfer import load_data_for
-from jaxcnn.runs.files import naming
+from jaxcnn.cli.flags import GroupColumn, Handwriting, LabelColumn, Labels, Text, UsageError, pick
+from jaxcnn.errors import did_you_mean_path
+from jaxcnn.files import as_path, naming, quoted
+from jaxcnn.options import one_of, options_of
 
 log = logging.getLogger(__name__)
 
-_DEFINE: dict[Any, Callable] = {
-    bool: flags.DEFINE_boolean,
-    int: flags.DEFINE_integer,
-    float: flags.DEFINE_float,
-}
-_HELP = {
-    "recipe": "One of `jaxcnn recipes`. Default: one that suits the data.",
-    "data": f"A folder, archive or file, or {', '.join(NAMES)}. Default: mnist-mini.",
-    "out": "The folder to save in. Default: runs/RECIPE-N.",
-    "validation": "Score on this share of the training images, held out, not on the test set.",
-    "image_size": f"Scale pictures down to about so many pixels a side. Default: {IMAGE_SIZE}.",
-    "handwriting": "Redraw pictures as MNIST's digits are, or never. Default: as the data looks.",
-    "finetune": "Train all the layers that the recipe would freeze.",
-}
+Recipe = Annotated[Text, one_of(*jc.RECIPES), "Gives the other options. Default: to suit the data."]
+_NAMES = "mnist-mini (the default), digits5x5, mnist, fashion-mnist or cifar10"
 
 
-class Job(NamedTuple):
-    name: str  # of the recipe
-    config: jc.Config
-    data: jc.Dataset
-
-
-def define(values: flags.FlagValues) -> None:
-    kinds = {"validation": float, "image_size": int, "handwriting": bool, "finetune": bool}
-    described = [(name, kinds.get(name), text) for name, text in _HELP.items()]
-    described += [(own.name, own.type, own.metadata["help"]) for own in fields(jc.Config)]  # type: ignore[misc]
-    for name, kind, text in described:
-        _DEFINE.get(kind, flags.DEFINE_string)(name, None, text, flag_values=values)
-    tables.define(values)
-
-
-def read(values: flags.FlagValues, for_sweep: bool = False) -> Job:
-    given: dict[str, Any] = {own.name: values[own.name].value for own in fields(jc.Config)}
-    given = {name: value for name, value in given.items() if value is not None}
-    if "model" in given:
-        given["model"] = jc.parse_model(given["model"])
-    jc.Config(jc.Dense(1)).override(**given)  # A wrong setting should not wait for the data.
-    data = with_validation(_data(values)) if for_sweep else _data(values)
-    config = jc.recipe(values.recipe, data, finetune=bool(values.finetune), **given)
-    name = values.recipe or ("continued" if config.init_from else choose_recipe(Traits.of(data)))
-    return Job(name, config, data)
-
-
-def announce(values: flags.FlagValues, job: Job, members: int = 1) -> None:
-    name, config, data = job
-    count, shape = len(data.train), "×".join(map(str, data.shape))
-    classes = f"{len(data.classes)} classes: {listing(data.classes)}"
-    log.info(f"{data.source}: {count:,} training images of {shape} in {classes}.")
-    if values.model and not (values.recipe or config.init_from):
+def read_job(
+    recipe: Recipe = None,
+    data: Annotated[Text, f"A folder, an archive or a file; or {_NAMES}."] = None,
+    out: Annotated[Text, "The folder to save in. Default: a new one in runs."] = None,
+    resume: Annotated[bool, "Go on with the unfinished training in --out."] = False,
+    validation: Annotated[float, "Hold out this fraction of the training images to score on."] = 0,
+    image_size: Annotated[int | None, "Cap the area of pictures at this squared (64)."] = None,
+    handwriting: Handwriting = None,
+    labels: Labels = None,
+    label_column: LabelColumn = None,
+    group_column: GroupColumn = None,
+    finetune: Annotated[bool, "Train all the layers that the recipe would freeze."] = False,
+    for_sweep: bool = False,
+    **flags: Any,
+) -> tuple[str, jc.Config, jc.Dataset]:
+    """A name for the job, its config and its data."""
+    options = pick(flags, jc.Config)
+    dataset = jc.load_data_for(
+        recipe, data, init_from=options.get("init_from"), validation=validation,
+        resume_from=out if resume else None, image_size=image_size, handwriting=handwriting,
+        labels=labels, label_column=label_column, group_column=group_column,
+    )  # fmt: skip
+    if for_sweep and dataset.val is None:
+        dataset = dataset.for_validation(0.1)
+    if resume and not recipe and jc.load_settings(out or ""):
+        return "resumed", jc.Config(**options), dataset
+    config = jc.recipe(recipe, dataset, finetune=finetune, **options)
+    if config.init_from:
+        return recipe or "continued", config, dataset
+    name = recipe or jc.choose_recipe(dataset)
+    if "model" in options and not recipe:
         rate = f"{config.optimizer} at a rate of {config.learning_rate:g}"
-        log.info(f"Training with {rate}. Settings that you did not give are the recipe {name}'s.")
-    elif not (values.recipe or config.init_from):
-        log.info(f"Chose the recipe {name}. {find_recipe(name).description}")
-    rows = jc.summarize(with_frozen(config.model, config.freeze), data.shape)
-    parameters = sum(row.parameters for row in rows if not row.node.frozen)
-    epochs = f"{config.epochs:g} epoch{'s' * (config.epochs != 1)}"
-    time = _roughly(members * estimate_seconds(config, data))
-    log.info(f"Training {parameters:,} parameters for {epochs} should take {time} once compiled.")
-    is_photos = not config.init_from and not data.preprocess.pen and data.shape[-1] == 3
-    if is_photos and Path(data.source).suffix != ".npz" and count < 500 * len(data.classes):
+        log.info(f"Training with {rate}. Options that you did not give are the recipe {name}'s.")
+    elif not recipe:
+        log.info(f"Chose the recipe {name}. {jc.RECIPES[name].description}")
+    is_photos = dataset.decoded_with and not dataset.preprocess.pen and dataset.shape[-1] == 3
+    if is_photos and len(dataset.train) < 500 * len(dataset.classes):
         log.info("With so few photographs, --recipe=resnet18 usually does far better.")
+    return name, config, dataset
+
+
+def with_saved(flags: dict[str, Any]) -> dict[str, Any]:
+    """With --resume, add the flags that the training in --out began with."""
+    if not flags.get("resume"):
+        return flags
+    if not (out := flags.get("out")):
+        raise UsageError("Say what to resume, with --out.")
+    saved = {name: value for name, value in jc.load_settings(out).items() if value is not None}
+    if not saved and not flags.keys() & {"recipe", "data", "model"}:
+        raise jc.Error(f"{out}: There is nothing to resume here.{did_you_mean_path(as_path(out))}")
+    if "recipe" in flags:  # It gives every option again, so that a change of it is noticed.
+        saved = {name: saved[name] for name in saved.keys() - options_of(jc.Config)}
+    elif "model" in saved:
+        saved["model"] = jc.parse_model(saved["model"])
+    return saved | flags
 
 
 @contextmanager
-def output_folder(out: str | None, name: str) -> Iterator[Path]:
+def output_folder(verb: str, out: str | None, name: str) -> Iterator[Path]:
     """`out`, or else a new numbered folder, which is not left empty."""
-    if out:
-        yield Path(out).expanduser()
-        return
+    folder = as_path(out) if out else _new_folder(name)
+    try:
+        yield folder
+    except KeyboardInterrupt as interruption:
+        interruption.add_note(f"To go on: jaxcnn {verb} --resume --out={quoted(folder)}")
+        raise
+    finally:
+        with suppress(OSError):
+            for empty in () if out else (folder, folder.parent):
+                empty.rmdir()
+
+
+def _new_folder(name: str) -> Path:
     with naming(Path("runs")):
         Path("runs").mkdir(exist_ok=True)
         for number in itertools.count(1):
@@ -105,32 +99,4 @@ def output_folder(out: str | None, name: str) -> Iterator[Path]:
             with suppress(FileExistsError):
                 (folder := Path("runs", f"{name}-{number}")).mkdir()
                 break
-    try:
-        yield folder
-    finally:
-        with suppress(OSError):
-            folder.rmdir()
-            folder.parent.rmdir()
-
-
-def _data(values: flags.FlagValues) -> jc.Dataset:
-    recipe = find_recipe(values.recipe)
-    source = recipe.data if values.data is None else values.data
-    if source is None:
-        raise UsageError(f"The recipe {values.recipe} has no data of its own; pass --data.")
-    origin = values.init_from or recipe.init_from
-    data = load_data_for(
-        origin, source, values.image_size, values.handwriting, **tables.read(values)
-    )
-    first = data.train.images[0]
-    if all((part == first).all() for part in chunks(data.train.images)):
-        raise DataError(
-            f"{source}: The pictures all look alike: each has the same pixels at "
-            f"{data.shape[0]}×{data.shape[1]}, so there is nothing to learn. Check the files."
-        )
-    return data.for_validation(values.validation) if values.validation else data
-
-
-def _roughly(seconds: float) -> str:
-    time = f"{seconds / 60:.0f} min" if seconds > 100 else f"{max(float(f'{seconds:.1g}'), 1):g} s"
-    return f"about {time}" if jax.default_backend() == "cpu" else f"at most {time}"
+    return folder

@@ -1,147 +1,126 @@
-"""Train a network, print its test accuracy and save it.
-
-Usage: jaxcnn train [--recipe=NAME] [--data=NAME|PATH] [--out=DIR] [--flagfile=FILE] [--FLAGS]
-
-The recipe gives every setting that no flag does.
-"""
+"""The verbs `train` and `sweep`."""
 
 import logging
-from collections.abc import Callable, Iterator
-from concurrent.futures import ThreadPoolExecutor
-from contextlib import ExitStack, contextmanager
+from collections.abc import Callable
+from concurrent import futures
+from contextlib import ExitStack
+from functools import partial
 from pathlib import Path
+from typing import Annotated, Any
 
 import jax
-import numpy as np
-from absl import flags
 
 import jaxcnn as jc
-from jaxcnn.cli import hosts, job, tables
-from jaxcnn.cli.arguments import UsageError
-from jaxcnn.cli.display import showing_progress
-from jaxcnn.cli.tensorboard import writing_scalars
-from jaxcnn.data.load import GLYPHS
+from jaxcnn.cli import display, hosts
+from jaxcnn.cli.flags import UsageError, pick, with_flags_of
+from jaxcnn.cli.job import output_folder, read_job, with_saved
 from jaxcnn.errors import RunError
-from jaxcnn.hints import did_you_mean_path
-from jaxcnn.inference.evaluation import Evaluation
-from jaxcnn.inference.flag_lines import flag_values
-from jaxcnn.inference.unseen import was_trained_on
-from jaxcnn.jobs.train import data_to_resume, flags_of, train_kept
-from jaxcnn.runs import saving
-from jaxcnn.runs.files import naming, read_lines
-from jaxcnn.runs.keeper import CHECKPOINT_SECONDS, Keeper
+from jaxcnn.files import naming, quoted, write_output
+from jaxcnn.options import Count
+from jaxcnn.tables import format_table
 
 log = logging.getLogger(__name__)
 
-
-def define(values: flags.FlagValues) -> None:
-    job.define(values)
-    pause = f"Between checkpoints. Default: {CHECKPOINT_SECONDS:g}, or more on a slow disk."
-    flags.DEFINE_boolean("resume", False, "Go on with the run in --out.", values)
-    flags.DEFINE_float("checkpoint_seconds", None, pause, 0, flag_values=values)
-    flags.DEFINE_boolean("report", True, "Write report.html.", values)
-    flags.DEFINE_boolean("tensorboard", False, "Write scalars for TensorBoard.", values)
-    hosts.define(values)
+_INTERVAL = "The time between checkpoints. Default: 30, or more on a slow disk."
 
 
-def run(values: flags.FlagValues) -> None:
-    with hosts.joined(values):
-        if values.resume:
-            _restore_flags(values)
-        work = job.read(values)
-        if values.resume:
-            work = work._replace(data=data_to_resume(Path(values.out).expanduser(), work.data))
-        name, config, data = work
-        with job.output_folder(values.out, name) as folder:
-            if values.report:
-                _refuse_foreign(folder / "report.html")
-            trained = _train(values, work, folder)
+@with_flags_of(read_job, jc.Config, hosts.joined)
+def train(
+    *,
+    checkpoint_seconds: Annotated[float | None, _INTERVAL] = None,
+    report: Annotated[bool, "Write report.html. This is the default."] = True,
+    tensorboard: Annotated[bool, "Write the loss and accuracy for TensorBoard."] = False,
+    **flags: Any,
+) -> None:
+    """Train a network, print its test accuracy and save it.
+
+    Usage: jaxcnn train [--recipe=NAME] [--data=NAME|PATH] [--out=DIR] [--flagfile=FILE] [--FLAGS]
+
+    The recipe gives every option that no flag does.
+    """
+    if any(pick(flags, hosts.joined).values()) and not flags.get("out"):
+        raise UsageError("Several hosts need the same --out.")
+    with hosts.joined(**pick(flags, hosts.joined)):
+        name, config, data = read_job(**with_saved(flags))
+        with output_folder("train", flags.get("out"), name) as folder, ExitStack() as cleanup:
+            page = _report_path(folder) if report else None
+            callbacks = display.callbacks(cleanup, folder / "tensorboard" if tensorboard else None)
+            job = partial(jc.train, config, data, out=folder, checkpoint_seconds=checkpoint_seconds)
+            run = _in_thread(partial(job, resume=flags.get("resume", False)), callbacks)
         if jax.process_index():
             return
-        print(f"Trained in {trained.seconds:.1f} s and saved in {folder}")
-        if config.validates:
-            best = max(trained.history, key=lambda record: record.validation_accuracy or 0)
-            print(f"Kept the best epoch, with {best.validation_accuracy:.2%} on validation images")
-    probabilities = jc.predict(trained, data.test) if data.test else None
-    _print_score(trained, data, probabilities)
-    if values.report:
-        jc.write_report(trained, data, folder / "report.html", probabilities)
-        log.info(f"See how it works and where it errs in {folder / 'report.html'}")
-
-
-def _refuse_foreign(report: Path) -> None:
-    with naming(report):
-        if report.exists() and "· jaxcnn</title>".encode() not in report.read_bytes():
-            raise RunError("It is not a report of jaxcnn's. Move it, or pass --noreport.")
-
-
-def _print_score(trained: jc.Run, data: jc.Dataset, probabilities: np.ndarray | None) -> None:
-    if probabilities is None:
+    print(f"Trained in {run.seconds:.1f} s and saved in {folder}")
+    if config.validates:
+        best = max(record.validation_accuracy or 0 for record in run.history)
+        print(f"Kept the best epoch, with {best:.2%} on validation images")
+    score = jc.evaluate(run, data.test) if data.test else None
+    if score is None:
         log.warning("There is no score, since no image is left to test on.")
-        return
-    seen = was_trained_on([trained], data.test)
-    if data.source == GLYPHS:
-        log.info("The test images of this data are its training images.")
-        seen[:] = False
-    elif seen.all():
-        log.warning("There is no score: the first weights were trained on all the test images.")
-        return
-    elif seen.any():
-        log.warning(f"Left out {seen.sum():,} images that the first weights were trained on.")
-    score = Evaluation.of(probabilities[~seen].argmax(1), data.test.labels[~seen], data.classes)
-    title = "Validation accuracy" if data.validation else "Test accuracy"
-    interval = "95% interval: {:.2%} to {:.2%}".format(*score.interval)
-    print(f"{title}: {score.accuracy:.2%} of {score.count:,} images ({interval})", flush=True)
+    elif score.on_training_images and data.source != "digits5x5":
+        log.warning("There is no score: the initial weights were trained on all the test images.")
+    else:
+        title = "Validation accuracy" if data.validation else "Test accuracy"
+        interval = "95% interval: {:.2%} to {:.2%}".format(*score.interval)
+        print(f"{title}: {score.accuracy:.2%} of {score.count:,} images ({interval})", flush=True)
+    if page:
+        jc.write_report(run, data, page, score)
+        log.info(f"See how it works and where it errs in {page}")
 
 
-def _train(values: flags.FlagValues, work: job.Job, folder: Path) -> jc.Run:
-    _, config, data = work
-    watchers: list[Callable[[jc.Progress], None]] = []
+def _report_path(folder: Path) -> Path:
+    with naming(page := folder / "report.html"):
+        if page.exists() and "· jaxcnn</title>".encode() not in page.read_bytes():
+            raise RunError("It is not a report of jaxcnn's. Move it, or pass --noreport.")
+    return page
+
+
+def _in_thread(job: Callable[..., jc.Run], callbacks: list[display.Callback]) -> jc.Run:
+    """This thread only waits, so that it hears Ctrl-C even while XLA compiles."""
+    latest: list[jc.Progress] = []
 
     def tell(progress: jc.Progress) -> None:
-        for watch in watchers:
-            watch(progress)
+        latest[:] = [progress]
+        for callback in callbacks:
+            callback(progress)
 
-    with ExitStack() as stack:
-        if values.tensorboard and not jax.process_index():
-            watchers.append(stack.enter_context(writing_scalars(folder / "tensorboard")))
-        stack.enter_context(_saying_how_to_resume(folder))
-        keeper = Keeper(folder, flags_of(config, data), values.resume, values.checkpoint_seconds)
-        stack.enter_context(keeper)
-        if keeper.is_finished:
-            log.info("This run is finished already.")
-        elif not jax.process_index():
-            job.announce(values, work)
-            watchers.append(stack.enter_context(showing_progress()))
-        # This thread only waits, so that it hears Ctrl-C even while XLA compiles.
-        pool = ThreadPoolExecutor(1)
-        stack.callback(pool.shutdown, wait=False)
-        return pool.submit(train_kept, keeper, config, data, tell).result()
-
-
-def _restore_flags(values: flags.FlagValues) -> None:
-    """Take from the run what the command does not say. A recipe says all but the data."""
-    if not values.out:
-        raise UsageError("Say which run to resume, with --out.")
-    folder = Path(values.out).expanduser()
-    saved = flag_values(read_lines(folder / saving.FLAGS))
-    if not saved and not (values.recipe or values.data or values.model):
-        problem = f"There is no {saving.FLAGS} here, so nothing to resume."
-        raise RunError(f"{values.out}: {problem}{did_you_mean_path(folder)}")
-    about_data = {"data", "validation", "image_size", "handwriting", *tables.HELP}
-    for name, text in saved.items():
-        is_open = name in values and not values[name].present
-        if is_open and (name in about_data or not values.recipe):
-            try:
-                values[name].parse(text)
-            except flags.Error as error:
-                raise RunError(f"{values.out}: {saving.FLAGS} is damaged ({error}).") from None
-
-
-@contextmanager
-def _saying_how_to_resume(folder: Path) -> Iterator[None]:
+    training = futures.ThreadPoolExecutor(1).submit(job, callback=tell)
     try:
-        yield
-    except KeyboardInterrupt as interruption:
-        interruption.add_note(saving.how_to_resume(folder))
+        while not training.done():  # On Windows, a wait without a timeout cannot be interrupted.
+            futures.wait([training], timeout=0.1)
+    except KeyboardInterrupt:
+        for progress in latest:
+            progress.save_checkpoint()
         raise
+    return training.result()
+
+
+@with_flags_of(read_job, jc.Config)
+def sweep(
+    *,
+    seeds: Annotated[Count, "How many seeds, counting up from --seed. Default: 3."] = 3,
+    learning_rates: Annotated[tuple, "The rates to try, as A,B,C. Default: the recipe's."] = (),
+    weight_decays: Annotated[tuple, "The decays to try, as A,B,C. Default: the recipe's."] = (),
+    **flags: Any,
+) -> None:
+    """Train many seeds, learning rates and weight decays, and rank them on validation images.
+
+    Usage: jaxcnn sweep [--seeds=N] [--learning_rates=A,B] [--weight_decays=A,B] [--FLAGS of train]
+    """
+    name, config, data = read_job(**flags, for_sweep=True)
+    grid: dict = {"seeds": seeds, "learning_rates": learning_rates, "weight_decays": weight_decays}
+    with output_folder("sweep", flags.get("out"), f"{name}-sweep") as folder:
+        trials = jc.sweep(config, data, **grid, out=folder)
+    if not (best := trials[0]).runs:
+        raise jc.Error("Every member diverged. Try learning rates ten times smaller.")
+    heading = "learning rate", "weight decay", "seeds", "validation mean", "spread"
+    print(format_table([heading, *map(_row, trials)], ">>>>>"))
+    write_output(folder / "sweep.png", jc.plot_sweep(trials).png())
+    pattern = quoted(Path(folder, f"rate{best.learning_rate}-decay{best.weight_decay}-seed")) + "*"
+    print(f"Saved in {folder}, with sweep.png. The best as an ensemble: jaxcnn evaluate {pattern}")
+
+
+def _row(trial: Any) -> tuple[str, ...]:
+    diverged = len(trial.members) - len(trial.runs)
+    seeds = f"{len(trial.members)}" + (f" ({diverged} diverged)" if diverged else "")
+    spread = "" if trial.spread is None else f"±{trial.spread:.2%}"
+    return f"{trial.learning_rate:g}", f"{trial.weight_decay:g}", seeds, f"{trial.mean:.2%}", spread

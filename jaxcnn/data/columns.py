@@ -9,8 +9,7 @@ from jaxcnn.data.labels import is_same_partition, listing
 from jaxcnn.data.manifest import Choices
 from jaxcnn.data.table import Rows, is_number
 from jaxcnn.data.words import NO_SPLIT, own_words, split_in, words_in
-from jaxcnn.errors import DataError
-from jaxcnn.hints import did_you_mean
+from jaxcnn.errors import DataError, did_you_mean
 
 Found = dict[str, np.ndarray]  # columns by name
 

@@ -23,7 +23,6 @@ from jaxcnn.tables import format_csv
 log = logging.getLogger(__name__)
 
 VALIDATION_FRACTION = 0.1
-IMAGES = "# images: "  # begins the line of config.flags that has their fingerprints
 _TITLES = {"val": "validation", "test": "test"}
 
 
@@ -109,7 +108,7 @@ class Dataset:
         return replace(data, train=replace(data.train, value_range=value_range))
 
     def for_validation(self, share: float) -> Self:
-        """Set aside a `share` of the training images, always the same ones, as the test split."""
+        """Set aside the fraction `share` of the training images, always the same, as `test`."""
         train, held_out = self._holding_out(share)
         unused = [("excluded" if self.validation else "test", self.test)]
         unused += [("excluded", self.val)] if self.val and not self.validation else []
@@ -190,9 +189,11 @@ class Dataset:
         val, test = ([own for word, own in parts if word == name] for name in _TITLES)
         return TrainingRecord.of(self.train, val, test, format_csv(rows))
 
-    def flags(self) -> dict[str, Any]:
-        """The flags with which the command loads these images again."""
-        return {"data": self.source or None, "validation": self.validation or None, **self.options}
+    @property
+    def settings(self) -> dict[str, Any]:
+        """The options with which the command loads these images again, and their fingerprints."""
+        own = {"data": self.source or None, "validation": self.validation or None}
+        return own | self.options | {"fingerprints": self.fingerprints}
 
     @cached_property
     def _with_own_val(self) -> Self:
@@ -202,7 +203,7 @@ class Dataset:
     def _holding_out(self, fraction: float) -> tuple[Split, Split]:
         if not 0 < fraction < 1:
             raise DataError(
-                f"Cannot validate on {fraction:g}: give a share, such as 0.2 for a fifth."
+                f"Cannot validate on {fraction:g}: give a fraction, such as 0.2 for a fifth."
             )
         held = holdout.fraction_of_each_class(self._keys(), self.train.labels, fraction)
         if not held.any():

@@ -6,9 +6,9 @@ import time
 from dataclasses import dataclass
 from pathlib import Path
 
-from jaxcnn.cache import cache_folder
 from jaxcnn.data.progress import Progress
 from jaxcnn.errors import DataError
+from jaxcnn.files import cache_folder
 
 log = logging.getLogger(__name__)
 

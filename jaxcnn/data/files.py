@@ -19,15 +19,13 @@ import numpy as np
 
 from jaxcnn.data import archives
 from jaxcnn.data.storage import cached
-from jaxcnn.errors import DataError
-from jaxcnn.hints import did_you_mean_path
-from jaxcnn.tables import printable
+from jaxcnn.errors import DataError, did_you_mean_path, printable
 
 log = logging.getLogger(__name__)
 
 _LITTER = {"__macosx", "__pycache__", "thumbs.db", "desktop.ini", "$recycle.bin", "@eadir"}
 _RUN_FILES = (
-    *("config.flags", "metrics.jsonl", "split.csv", "report.html", "tensorboard"),
+    *("config.json", "config.flags", "metrics.jsonl", "split.csv", "report.html", "tensorboard"),
     *("model.safetensors", "checkpoint.safetensors", "model.onnx"),
 )
 _SUFFIXES = "jpg jpeg jpe jfif png webp tif tiff bmp gif pbm pgm ppm pnm jp2 tga avif heic heif"
@@ -148,7 +146,7 @@ def _without_runs(files: list[File]) -> list[File]:
     """Only a run's own files go: it may have been saved into a folder of pictures."""
     runs = {file.parts[:-1] for file in files if file.name in ("config.flags", "model.safetensors")}
     ours = {(*folder, name) for folder in runs for name in _RUN_FILES}
-    ours |= {(*folder[:-1], "sweep.png") for folder in runs}
+    ours |= {(*folder[:-1], name) for folder in runs for name in ("sweep.png", "config.json")}
     explained = {file.parts[:-1] for file in files if file.name == "000-overview.png"}
 
     def is_ours(parts: tuple[str, ...]) -> bool:

@@ -2,7 +2,7 @@
 
 import logging
 from collections.abc import Iterator
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from itertools import groupby
 from pathlib import Path
 from typing import Any
@@ -12,14 +12,14 @@ import numpy as np
 from jaxcnn.data.files import PICTURES, File, list_files, reading
 from jaxcnn.data.labels import listing, natural_order
 from jaxcnn.data.manifest import Choices, Manifest
-from jaxcnn.data.parallel import each_picture, unreadable
+from jaxcnn.data.parallel import each_picture
 from jaxcnn.data.preprocess import Preprocess
 from jaxcnn.data.readers import idx, read_manifests
 from jaxcnn.data.readers.containers import SUFFIXES
-from jaxcnn.data.sources import Source
 from jaxcnn.data.storage import concatenated
 from jaxcnn.data.table import TABLES
-from jaxcnn.errors import DataError
+from jaxcnn.errors import DataError, unreadable
+from jaxcnn.files import as_path
 
 log = logging.getLogger(__name__)
 
@@ -33,19 +33,12 @@ class Inputs:
     rows: list[int] | None = None  # for `several`: on which line of its page each symbol stands
     ids: tuple[str, list[str]] | None = None  # for one CSV of pixels: a heading, and each row's id
     errors: tuple[str, ...] = ()  # a message for each file that could not be read
+    prepared: dict[Preprocess, np.ndarray] = field(default_factory=dict)  # `images`, for each run
 
-
-def read_images(run: Any, *sources: Source, several: bool = False, strict: bool = True) -> Inputs:
-    """The images in picture files, folders, archives, tables and arrays, prepared for the run.
-
-    Args:
-        run: The run that is to take them.
-        *sources: Their paths.
-        several: Whether each picture is a page, on which each separate symbol becomes an image.
-        strict: Whether a file that cannot be read is an error. Otherwise it is left out, and
-            named in the result's `errors`.
-    """
-    return prepare_inputs(run.preprocess, *find_inputs(sources), several=several, strict=strict)
+    @property
+    def blank(self) -> np.ndarray:
+        """A mask of the pages on which no handwriting was found."""
+        return np.any([way.is_blank(images) for way, images in self.prepared.items()], axis=0)
 
 
 def find_inputs(sources: Any) -> tuple[list[Item], list[str]]:
@@ -54,7 +47,7 @@ def find_inputs(sources: Any) -> tuple[list[Item], list[str]]:
     errors = []
     for source in sources:
         try:
-            items += _items(Path(source).expanduser())
+            items += _items(as_path(source))
         except DataError as error:
             errors.append(str(error))
     return items, errors
@@ -63,7 +56,7 @@ def find_inputs(sources: Any) -> tuple[list[Item], list[str]]:
 def prepare_inputs(
     preprocess: Preprocess, items: list[Item], errors: list[str], several: bool, strict: bool
 ) -> Inputs:
-    """As `read_images`, for what `find_inputs` has found."""
+    """Prepare what `find_inputs` has found. `read_images` describes `several` and `strict`."""
     inputs = (_symbols if several else _images)(items, preprocess, errors := list(errors))
     if errors and (strict or inputs is None):
         raise unreadable(errors)

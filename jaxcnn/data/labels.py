@@ -7,8 +7,7 @@ from collections.abc import Sequence
 import numpy as np
 from numpy.typing import ArrayLike
 
-from jaxcnn.errors import DataError
-from jaxcnn.tables import printable
+from jaxcnn.errors import DataError, printable
 
 
 def number_classes(labels: ArrayLike) -> tuple[np.ndarray, tuple[str, ...]]:

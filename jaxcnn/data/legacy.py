@@ -1,18 +1,19 @@
 """Which images a run of format version 1 or 2 trained on. It kept no record of them.
 
 Those versions held images out by a checksum of their resized pixels. So the data is read in their
-way, and the result is checked against the fingerprints among the run's flags.
+way, and the result is checked against the fingerprints among the run's settings.
 """
 
 import logging
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from dataclasses import replace
+from typing import Any
 
 import numpy as np
 
 from jaxcnn.data import holdout
-from jaxcnn.data.dataset import IMAGES, Dataset
+from jaxcnn.data.dataset import Dataset
 from jaxcnn.data.files import reading
 from jaxcnn.data.manifest import Choices
 from jaxcnn.data.preparing import read_splits
@@ -30,24 +31,22 @@ class LegacyDataset(Dataset):
 
 
 def reproduce(
-    source: Source, preprocess: Preprocess, flags: Sequence[str], validation: float,
-    classes: tuple[str, ...] = (),
-) -> Dataset | None:  # fmt: skip
+    source: Source, preprocess: Preprocess, settings: dict[str, Any], classes: tuple[str, ...] = ()
+) -> Dataset | None:
     """The data as the run had it, or None if this source does not give that.
 
     Args:
         source: The data that the run may have been trained on.
         preprocess: The shape and pen of its training images.
-        flags: The run's. If they have no fingerprints, as after `fit`, the source is trusted.
-        validation: The fraction that the run held out for validation.
+        settings: The run's. If they have no fingerprints, as after `fit`, the source is trusted.
         classes: The run's, if they are known.
     """
-    fingerprints = [line for line in flags if line.startswith(IMAGES)]
+    fingerprints, validation = settings.get("fingerprints"), settings.get("validation")
     preprocess = replace(preprocess, dtype="uint8", value_range=None, resampling=JPEG_DRAFT)
     with suppress(DataError), _quiet():
         for data in _readings(source, preprocess, classes):
             data = data.for_validation(validation) if validation else data
-            if all(f"train {data.train.fingerprint()}" in line for line in fingerprints):
+            if not fingerprints or f"train {data.train.fingerprint()}" in fingerprints:
                 return replace(data, source=canonical(source), decoded_with=preprocess)
     return None
 

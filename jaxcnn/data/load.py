@@ -3,7 +3,6 @@
 import logging
 from collections.abc import Sequence
 from dataclasses import replace
-from pathlib import Path
 from typing import Any
 
 from jaxcnn.data.dataset import Dataset
@@ -18,6 +17,7 @@ from jaxcnn.data.preprocess import Preprocess
 from jaxcnn.data.sources import Examples, Source, canonical, find_examples, locate
 from jaxcnn.data.split import Split
 from jaxcnn.errors import DataError
+from jaxcnn.files import as_path
 
 log = logging.getLogger(__name__)
 
@@ -103,7 +103,7 @@ def choices_of(
     labels: Source | None, label_column: str | None, group_column: str | None
 ) -> Choices:
     """A table is named by its whole path, so that a run's flags find it from any folder."""
-    if labels is not None and labels not in KEYWORDS and Path(labels).expanduser().is_file():
+    if labels is not None and labels not in KEYWORDS and as_path(labels).is_file():
         labels = canonical(labels)
     return Choices(None if labels is None else str(labels), label_column, group_column)
 

@@ -11,7 +11,7 @@ from typing import Any
 
 from jaxcnn.data.files import File
 from jaxcnn.data.progress import Progress
-from jaxcnn.errors import DataError
+from jaxcnn.errors import DataError, unreadable
 
 _WORTH_PROCESSES = 1.0  # seconds of work; threads would only wait for Python's lock
 _GROUP_SECONDS, _LARGEST_GROUP = 0.05, 1000
@@ -36,11 +36,6 @@ def each_picture(
             yield results
     if complaints and failures is None:
         raise unreadable(list(complaints.values()))
-
-
-def unreadable(complaints: list[str]) -> DataError:
-    heading = f"{len(complaints):,} files cannot be read. Mend or remove them:"
-    return DataError("\n  ".join([heading, *complaints]) if complaints[1:] else complaints[0])
 
 
 def _in_groups(files: Sequence[File], attempt: Callable) -> Iterator[Any]:

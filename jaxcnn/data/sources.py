@@ -17,8 +17,8 @@ from jaxcnn.data.labels import class_key, listing
 from jaxcnn.data.manifest import Choices, Manifest
 from jaxcnn.data.readers import idx, read_manifests
 from jaxcnn.data.words import NO_SPLIT
-from jaxcnn.errors import DataError
-from jaxcnn.hints import did_you_mean_path
+from jaxcnn.errors import DataError, did_you_mean_path
+from jaxcnn.files import as_path
 
 log = logging.getLogger(__name__)
 
@@ -37,7 +37,7 @@ def locate(source: Source) -> Path:
         return Path(__file__).parent / "builtin" / f"{source}.npz"
     if isinstance(source, str) and source in DOWNLOADS:
         return fetch(source)
-    if not os.path.lexists(path := Path(source).expanduser()) or not str(source):
+    if not os.path.lexists(path := as_path(source)) or not str(source):
         remedy = did_you_mean_path(path, NAMES) or f" {_KINDS}"
         raise DataError(f"{source}: There is no such data.{remedy}")
     return path
@@ -45,7 +45,7 @@ def locate(source: Source) -> Path:
 
 def canonical(source: Source) -> str:
     """As a run's flags name it, so that they work from any folder."""
-    return str(source if source in NAMES else Path(source).expanduser().resolve())
+    return str(source if source in NAMES else as_path(source).resolve())
 
 
 def find_examples(source: Source, path: Path, choices: Choices) -> Examples:

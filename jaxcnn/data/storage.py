@@ -17,8 +17,8 @@ import numpy as np
 import xxhash
 from numpy.typing import DTypeLike
 
-from jaxcnn.cache import cache_folder
 from jaxcnn.errors import DataError, Error
+from jaxcnn.files import cache_folder
 
 IN_MEMORY = 64_000_000  # bytes
 _CHUNK = 4_000_000

@@ -1,7 +1,6 @@
 """The whole ONNX model of a run, checked before it is written."""
 
 import json
-import os
 from functools import partial
 
 import jax
@@ -14,18 +13,18 @@ from onnx import helper
 from jaxcnn.errors import ModelError
 from jaxcnn.export.builder import Builder, Tensor
 from jaxcnn.export.primitives import translate
-from jaxcnn.inference.forward import compute, probabilities, view_of
-from jaxcnn.inference.run import PLAIN, Run
+from jaxcnn.files import PathLike, unused, write_output
 from jaxcnn.model.prepared import prepare
-from jaxcnn.runs.files import unused, write_output
-from jaxcnn.runs.saving import describe_input
+from jaxcnn.run.forward import Probabilities, view_of
+from jaxcnn.run.run import Run
+from jaxcnn.run.saving import describe_input
 
 OPSET, _IR_VERSION = 18, 8
 TOLERANCE = 1e-4
 _RESIZE = "Stretch the whole upright picture to the input's shape with Pillow's bilinear filter."
 
 
-def write_checked(run: Run, path: str | os.PathLike[str]) -> float:
+def write_checked(run: Run, path: PathLike) -> float:
     path = unused(path)
     content = _model(run).SerializeToString()
     difference = _difference(run, content)
@@ -41,17 +40,16 @@ def _model(run: Run) -> onnx.ModelProto:
     batch = jax.ShapeDtypeStruct(
         (*jax.export.symbolic_shape("batch"), *run.input_shape), run.preprocess.dtype
     )
+    outputs = Probabilities(run.preprocess.kept_range, run.loss)
     try:
-        traced = jax.make_jaxpr(
-            partial(probabilities, named, run.loss, PLAIN, run.preprocess.kept_range)
-        )(batch)
+        traced = jax.make_jaxpr(partial(outputs, named))(batch)
     except (TypeError, jax.errors.InconclusiveDimensionOperation) as error:
         raise ModelError(
             f"A layer cannot be exported for batches of any size ({error}). "
             "Have it use x.shape[0] rather than len(x), and in shapes only."
         ) from None
     graph = Builder(Tensor("images"))
-    views = [translate(graph, traced, _viewed(graph, run, view))[0] for view in run.views]
+    views = [translate(graph, traced, _viewed(graph, run, view))[0] for view in run.tta]
     graph.add("Mean" if views[1:] else "Identity", *views)
     graph.nodes[-1].output[0] = "probabilities"
 
@@ -95,4 +93,4 @@ def _difference(run: Run, content: bytes) -> float:
     except Exception as error:  # Its errors have no common base.
         raise ModelError(f"ONNX Runtime cannot run the exported model: {error}") from None
     with jax.default_matmul_precision("highest"):
-        return float(np.abs(np.concatenate(rows) - compute(run, images)).max())
+        return float(np.abs(np.concatenate(rows) - run.probabilities(images)).max())

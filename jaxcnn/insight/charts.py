@@ -6,7 +6,7 @@ from math import floor, log10
 
 import numpy as np
 
-from jaxcnn.inference.run import Metrics
+from jaxcnn.run.run import Metrics
 
 Lines = dict[str, list[tuple[float, float]]]
 
@@ -50,5 +50,5 @@ def _chart(title: str, lines: Lines, low: float, high: float, label: Callable) -
         title,
         {name: placed(points) for name, points in lines.items() if points},
         across=[(x / end, f"{x:g}") for x in np.arange(0, end * 1.0001, step)],
-        up=[(share, label(low + share * (high - low))) for share in np.linspace(0, 1, 5)],
+        up=[(height, label(low + height * (high - low))) for height in np.linspace(0, 1, 5)],
     )

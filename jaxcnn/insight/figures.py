@@ -15,7 +15,6 @@ from matplotlib.transforms import Bbox, TransformedBbox
 from jaxcnn.insight import panels
 from jaxcnn.insight.panels import Panel
 from jaxcnn.insight.tracing import Explanation
-from jaxcnn.jobs.sweep import Trial
 
 _BLUE, _GREY = "#2b62b8", "#b8bec8"
 
@@ -46,8 +45,8 @@ def of_explanation(explanation: Explanation) -> Iterator[tuple[str, Figure]]:
     yield from ((panel.name, _of_panel(panel)) for panel in (*backward, heatmap))
 
 
-def plot_sweep(trials: Sequence[Trial]) -> Figure:
-    """Each member's validation accuracy beside its trial's mean and spread, and their losses."""
+def plot_sweep(trials: Sequence[Any]) -> Figure:
+    """Draw the `trials` of a sweep: each member's validation accuracy, and the mean losses."""
     trials = trials[:30]
     result = Figure(figsize=(11, max(3.8, 1.2 + 0.32 * len(trials))), layout="constrained")
     scores, losses = result.subplots(1, 2)

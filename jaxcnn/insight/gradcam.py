@@ -4,24 +4,22 @@ from typing import Any
 
 import numpy as np
 
-from jaxcnn.layers import Conv, Layer, Resize
-from jaxcnn.layers.base import Shape
-from jaxcnn.layers.pooling import Pool
+from jaxcnn.layers import Conv, Layer, Pool, Resize, Shape
 from jaxcnn.model.graph import Graph, to_graph
-from jaxcnn.model.shapes import LayerSummary, summarize
+from jaxcnn.model.summary import LayerSummary, summarize
 
 
 def heatmap(
-    model: Layer, shape: Shape, outputs: dict[str, Any], slopes: dict[str, Any]
+    model: Layer, shape: Shape, outputs: dict[str, Any], grads: dict[str, Any]
 ) -> tuple[np.ndarray, str | None]:
-    """From 0 to 1 for each pixel, and the layer it is from. `slopes` are the score's gradients."""
+    """From 0 to 1 for each pixel, and the layer it is from. `grads` are the logit's gradients."""
     rows = {row.node.name: row for row in summarize(model, shape)}
     graph = _up_to_last_maps(to_graph(model), rows)
-    if graph:  # Weigh each map by the score's mean gradient over it.
+    if graph:  # Weigh each map by the logit's mean gradient over it.
         name = graph[-1].name
-        heat = outputs[name] @ slopes[name].mean((0, 1))
-    else:  # The nearest thing without maps: how much each pixel adds to the score.
-        name, heat = None, (outputs["input"] * slopes["input"]).sum(-1)
+        heat = outputs[name] @ grads[name].mean((0, 1))
+    else:  # The nearest thing without maps: how much each pixel adds to the logit.
+        name, heat = None, (outputs["input"] * grads["input"]).sum(-1)
     # Unpadded convolutions lose a margin, so the maps may cover only the middle of the image.
     down, across = map(_spreading, shape[:2], heat.shape, _spacing(graph, rows))
     heat = down @ heat.clip(0) @ across.T

@@ -10,7 +10,7 @@ from jax import Array
 
 from jaxcnn.layers.base import Layer, Shape
 from jaxcnn.model.core import init
-from jaxcnn.model.shapes import LayerSummary, summarize
+from jaxcnn.model.summary import LayerSummary, summarize
 
 _STEP, _TOLERANCE = 1e-7, 1e-4
 
@@ -46,7 +46,8 @@ class GradientCheck:
 def check_gradients(model: Layer, shape: Shape, seed: int = 0) -> GradientCheck:
     """Check each layer by itself, so that a fault is blamed on no other.
 
-    Layers run as in training, in float64, on random inputs of the shape that they would get.
+    The layers of `model` run as in training, in float64, on random inputs drawn from `seed`. Each
+    gets inputs of the shape that it would have for images of `shape`.
 
     >>> from jaxcnn import parse_model
     >>> check_gradients(parse_model("Conv(2, 3), Relu(), Dense(3)"), (6, 6, 1)).ok
@@ -70,7 +71,7 @@ def _errors(row: LayerSummary, params: Any, state: Any, random: np.random.Genera
     def widened(array: Array) -> Any:
         return np.asarray(array, float) if jnp.issubdtype(array.dtype, jnp.floating) else array
 
-    # First weights are often all zeros or ones, at which a wrong gradient may look right.
+    # Initial weights are often all zeros or ones, at which a wrong gradient may look right.
     params = jax.tree.map(lambda array: widened(array) + 0.1 * noise(array), params)
     state, mix = jax.tree.map(widened, state), random.normal(size=(3, *row.output_shape))
 

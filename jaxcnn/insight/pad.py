@@ -1,17 +1,19 @@
 """The drawing pad: a page, and one address that classifies a picture."""
 
+import logging
+import socket
 from typing import Any
 
 import flask
 import numpy as np
 from werkzeug.exceptions import HTTPException
+from werkzeug.serving import make_server
 
 from jaxcnn.errors import Error
-from jaxcnn.inference.forward import compute
-from jaxcnn.inference.run import Run
 from jaxcnn.insight import panels
 from jaxcnn.insight.templating import render
 from jaxcnn.insight.tracing import activations
+from jaxcnn.run.run import Run
 
 MOST_BYTES = 30_000_000
 _POLICY = (
@@ -20,13 +22,33 @@ _POLICY = (
 )
 
 
+def draw(run: Run, port: int = 0, title: str = "jaxcnn") -> None:
+    """Print the address of a page on which to draw, and serve it until Ctrl-C.
+
+    Args:
+        run: The network that classifies the drawing.
+        port: The port on 127.0.0.1. Default: any that is free.
+        title: The page's heading.
+    """
+    app = make_app(run, title)
+    try:
+        listener = socket.create_server(("127.0.0.1", port))
+    except OSError as error:
+        raise Error(f"Cannot use port {port} ({error.strerror}); choose another.") from None
+    logging.getLogger("werkzeug").setLevel(logging.WARNING)  # not a line for each stroke
+    with listener:
+        server = make_server("127.0.0.1", port, app, threaded=True, fd=listener.fileno())
+        print(f"Draw at http://127.0.0.1:{listener.getsockname()[1]}/ (Ctrl-C stops)", flush=True)
+        server.serve_forever()
+
+
 def make_app(run: Run, name: str) -> flask.Flask:
     app = flask.Flask(__name__, static_folder="pages/static")
     # Another site could otherwise point a name of its own at this machine and read the answers.
     app.config.update(TRUSTED_HOSTS=["localhost", "127.0.0.1"], MAX_CONTENT_LENGTH=MOST_BYTES)
 
     def answer(image: np.ndarray) -> dict[str, Any]:
-        probabilities = compute(run, image[None])[0]
+        probabilities = run.probabilities(image[None])[0]
         is_blank = bool(run.preprocess.is_blank(image[None])[0])
         shown = panels.likeliest(probabilities)
         layers = panels.forward_panels(run, activations(run, image), with_weights=False)

@@ -10,10 +10,10 @@ import numpy as np
 from PIL import Image
 
 from jaxcnn.data.pictures import resize
-from jaxcnn.inference.run import Run
 from jaxcnn.insight.tracing import Explanation, Maps
 from jaxcnn.layers import Conv, Dense, Dropout
-from jaxcnn.model.shapes import LayerSummary, summarize
+from jaxcnn.model.summary import LayerSummary, summarize
+from jaxcnn.run.run import Run
 
 MOST_TILES = 64
 SIGNED = ("#1d4e9e", "#7fb0dc", "#f7f7f7", "#f0a07c", "#a8182c")

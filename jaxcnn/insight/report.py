@@ -1,62 +1,56 @@
 """One self-contained web page about a run. It uses no matplotlib, which is slow to start."""
 
-import os
-import shlex
-from dataclasses import fields
-from pathlib import Path
+from collections.abc import Iterator
 from typing import Any
 
 import jax
 import numpy as np
 
+from jaxcnn.config import Augment
 from jaxcnn.data.dataset import Dataset, require_dataset
 from jaxcnn.data.split import Split
-from jaxcnn.data.storage import gather
-from jaxcnn.hardware.devices import QUICK_TO_COMPILE
-from jaxcnn.inference.evaluation import Evaluation
-from jaxcnn.inference.prediction import predict
-from jaxcnn.inference.run import Run
-from jaxcnn.inference.unseen import was_trained_on
+from jaxcnn.files import PathLike, as_path, quoted, write_output
 from jaxcnn.insight import panels
 from jaxcnn.insight.charts import learning_curves
 from jaxcnn.insight.templating import render
 from jaxcnn.insight.tracing import explain_example
-from jaxcnn.model.shapes import summarize
-from jaxcnn.runs.files import write_output
-from jaxcnn.training.augment import Augment
+from jaxcnn.model.summary import summarize
+from jaxcnn.run.evaluation import Evaluation, evaluate
+from jaxcnn.run.run import Run
+from jaxcnn.run.sharding import QUICK_TO_COMPILE
+from jaxcnn.training.augment import augment_images
+from jaxcnn.training.batches import sample
 
 _LARGEST_TABLE = 20  # classes; beyond that the confusion matrix is a picture
 _MOST_PANELS = 36  # each way
 
 
-def write_report(
-    run: Run, data: Dataset, path: str | os.PathLike[str], probabilities: np.ndarray | None = None
-) -> None:
-    """Write the page. `probabilities` are those for `data.test`, if they are known already."""
+def write_report(run: Run, data: Dataset, path: PathLike, score: Evaluation | None = None) -> None:
+    """Write a web page with a run's learning curves, mistakes and layers.
+
+    Args:
+        run: The run to describe.
+        data: Its data. The test images are scored, or the training images if there are none.
+        path: The HTML file to write.
+        score: The result of `evaluate` for the test images, if it is at hand.
+    """
     require_dataset(data)
-    split = (data.test if len(data.test) else data.train).relabelled(run.classes)
-    split = split.rescaled(run.preprocess.value_range, run.preprocess.dtype)
-    if probabilities is None or not len(data.test):
-        probabilities = predict(run, split)
-    trained = was_trained_on([run], split)
-    if trained.any() and not trained.all():
-        split, probabilities = split[~trained], probabilities[~trained]
-    score = Evaluation.of(probabilities.argmax(axis=1), split.labels, split.classes)
-    explanation = explain_example(run, split, probabilities)
-    path = Path(path).expanduser()
+    score = score or evaluate(run, data.test or data.train, include_training=not data.test)
+    split = score.split.rescaled(run.preprocess.value_range, run.preprocess.dtype)
+    explanation, path = explain_example(run, split, score.probabilities), as_path(path)
     held_out = "validation" if data.validation else "test"
     page = render(
         "report.html",
         name=path.resolve().parent.name,
         run=run,
         data=data,
-        split="training" if trained.all() or not data.test else held_out,
+        split="training" if score.on_training_images or not data.test else held_out,
         score=score,
-        command=shlex.join(["jaxcnn", "train", *(f for f in run.flags if f.startswith("--"))]),
+        command=quoted("jaxcnn", "train", *(flag for flag in run.flags if flag.startswith("--"))),
         layers=summarize(run.model, run.input_shape),
         charts=learning_curves(run.history, score.accuracy),
         **_confusions(score),
-        mistakes=_mistakes(run, split, probabilities),
+        mistakes=_mistakes(run, split, score.probabilities),
         batch=_batch(run, data),
         explanation=explanation,
         forward=[
@@ -85,36 +79,32 @@ def _confusions(score: Evaluation) -> dict[str, Any]:
         is_right = np.eye(len(counts), dtype=bool)[..., None]
         colour = np.where(is_right, (59, 120, 216), (217, 72, 60))
         picture = np.dstack([colour, 10 + 245 * shade]).astype(np.uint8)
-    return {"shade": shade, "matrix_picture": picture, "pairs": score.mistakes(10)}
+    return {
+        "counts": counts,
+        "shade": shade,
+        "matrix_picture": picture,
+        "pairs": score.commonest_confusions(10),
+    }
 
 
-def _mistakes(
-    run: Run, split: Split, probabilities: np.ndarray
-) -> list[tuple[np.ndarray, str, str, float]]:
+def _mistakes(run: Run, split: Split, probabilities: np.ndarray) -> Iterator[tuple]:
+    """The most confident, as (picture, true class, predicted class, confidence)."""
     answers, confidence = probabilities.argmax(axis=1), probabilities.max(axis=1)
-    wrong = np.flatnonzero(answers != split.labels)
-    worst, names = wrong[np.argsort(-confidence[wrong], kind="stable")[:24]], split.classes
-    return [
-        (
-            _small(run.preprocess.viewable(split.images[i])),
-            names[split.labels[i]],
-            names[answers[i]],
-            confidence[i],
-        )
-        for i in worst
-    ]
+    wrong, names = np.flatnonzero(answers != split.labels), split.classes
+    for row in wrong[np.argsort(-confidence[wrong], kind="stable")[:24]]:
+        picture = _small(run.preprocess.viewable(split.images[row]))
+        yield picture, names[split.labels[row]], names[answers[row]], confidence[row]
 
 
 def _batch(run: Run, data: Dataset) -> dict[str, Any]:
-    """Some training images, changed as the run's flags say."""
-    settings = {own.name: run.flag(own.name) or "0" for own in fields(Augment)}
-    flip = settings.pop("flip") == "True"
-    augment = Augment(flip=flip, **{name: float(text) for name, text in settings.items()})  # type: ignore[arg-type]
-    rows = np.random.default_rng(0).permutation(len(data.train))[:48]
-    images = data.preprocess.viewable(gather(data.train.images, rows))
+    """Some training images, augmented as in training."""
+    augment, images = (
+        Augment.of(run.settings),
+        data.preprocess.viewable(sample(data.train.images, 48)),
+    )
     if augment != Augment():
-        change = jax.jit(augment, compiler_options=QUICK_TO_COMPILE)
-        changed = change(images / np.float32(255), jax.random.key(0))
+        change = jax.jit(augment_images, static_argnums=0, compiler_options=QUICK_TO_COMPILE)
+        changed = change(augment, images / np.float32(255), jax.random.key(0))
         images = np.rint(255 * np.asarray(changed).clip(0, 1)).astype(np.uint8)
     changes = ", ".join(f"{name} {value:g}" for name, value in vars(augment).items() if value)
     sheet = panels.mosaic(np.stack([_small(image) for image in images]), columns=12)

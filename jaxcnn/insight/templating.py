@@ -14,7 +14,7 @@ _pages = jinja2.Environment(
     lstrip_blocks=True,
 )
 _pages.filters["data_url"] = data_url
-_pages.filters["percent"] = lambda share, n=1: "none" if share is None else f"{share:.{n}%}"
+_pages.filters["percent"] = lambda x, n=1: "none" if x is None else f"{x:.{n}%}"
 _pages.filters["number"] = "{:,}".format
 
 

@@ -1,9 +1,9 @@
 """One image's way through a network, and the gradient's way back, as arrays."""
 
 import os
+from collections.abc import Iterator
 from dataclasses import dataclass, field, replace
 from functools import partial
-from pathlib import Path
 from typing import Any
 
 import jax
@@ -11,21 +11,22 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array, lax
 
-from jaxcnn.data.inputs import read_images
 from jaxcnn.data.labels import listing
 from jaxcnn.data.split import Split
 from jaxcnn.errors import DataError
-from jaxcnn.hardware.devices import QUICK_TO_COMPILE
-from jaxcnn.inference.forward import compute
-from jaxcnn.inference.run import Run
+from jaxcnn.files import PathLike, as_path, write_output
 from jaxcnn.insight.gradcam import heatmap
 from jaxcnn.layers import Layer
 from jaxcnn.model.core import Tree, run_graph
 from jaxcnn.model.graph import to_graph
-from jaxcnn.model.shapes import summarize
-from jaxcnn.ops import losses
+from jaxcnn.model.summary import summarize
+from jaxcnn.run.evaluation import examples_of
+from jaxcnn.run.prediction import read_images
+from jaxcnn.run.run import Run
+from jaxcnn.run.sharding import QUICK_TO_COMPILE
+from jaxcnn.training.losses import LOSSES
 
-EXAMPLES = 8
+_EXAMPLES = 8
 Maps = dict[str, Any]  # by layer name
 
 
@@ -46,41 +47,59 @@ class Explanation:
 
     def figures(self) -> dict[str, Any]:
         """matplotlib figures by name, such as "overview", "conv1-filters" and "relu1-deltas"."""
-        from jaxcnn.insight.figures import of_explanation
+        return dict(self._figures())
 
-        return dict(of_explanation(self))
+    def save(self, folder: PathLike) -> int:
+        """Write the figures into `folder` as numbered PNG files. Returns how many there are."""
+        for number, (name, figure) in enumerate(self._figures()):
+            write_output(as_path(folder) / f"{number:03}-{name}.png", figure.png())
+        return number + 1
 
     def _repr_png_(self) -> bytes:
         """A notebook shows the overview."""
-        from jaxcnn.insight.figures import of_explanation
+        return next(self._figures())[1].png()
 
-        return next(of_explanation(self))[1].png()
+    def _figures(self) -> Iterator[tuple[str, Any]]:
+        from jaxcnn.insight.figures import of_explanation  # which needs matplotlib
+
+        return of_explanation(self)
 
 
-def explain(run: Run, image: Any, label: str | int | None = None) -> Explanation:
-    """Follow an array or a picture file through the run.
+def explain(run: Run, image: Any = None, label: str | int | None = None) -> Explanation:
+    """Follow one image through a run, and the loss's gradient back.
 
-    `label` names the class to take as right; by default it is the run's own answer.
+    Args:
+        run: The trained network.
+        image: An array or a picture file. Default: a test image of the run's data.
+        label: The class to take as right. Default: a test image's own, or else the run's answer.
     """
+    if image is None:
+        split = examples_of(run, _EXAMPLES)
+        return explain_example(run, split, run.probabilities(split.images), label)
     given, image = _given_and_prepared(run, image)
-    probabilities = compute(run, image[None])[0]
-    label = run.classes[probabilities.argmax()] if label is None else str(label)
-    return _followed(run, given, image, probabilities, label)
+    probabilities = run.probabilities(image[None])[0]
+    label = run.classes[probabilities.argmax()] if label is None else label
+    return _followed(run, given, image, probabilities, str(label))
 
 
 def explain_example(
-    run: Run, split: Split, probabilities: np.ndarray, label: str | None = None
+    run: Run, split: Split, probabilities: np.ndarray, label: Any = None
 ) -> Explanation:
     """Of the first few images, one that the run gets right but can still learn from."""
-    labels = split.labels[:EXAMPLES]
+    labels = split.labels[:_EXAMPLES]
     index = np.abs(probabilities[range(len(labels)), labels] - 0.92).argmin()
-    image, label = split.images[index], label or split.classes[labels[index]]
+    image, label = (
+        split.images[index],
+        split.classes[labels[index]] if label is None else str(label),
+    )
     return _followed(run, run.preprocess.viewable(image), image, probabilities[index], label)
 
 
 def activations(run: Run, image: np.ndarray) -> Maps:
-    """Each layer's output for one prepared image, without the way back."""
-    outputs = jax.device_get(_there(run.model, run.params, run.state, run.preprocess.scale(image)))
+    """Each layer's output for one prepared image, with no backward pass."""
+    outputs = jax.device_get(
+        _activations(run.model, run.params, run.state, run.preprocess.scale(image))
+    )
     return {name: maps[0] for name, maps in outputs.items()}
 
 
@@ -90,10 +109,12 @@ def _followed(
     if label not in run.classes:
         raise DataError(f"There is no class {label!r}; there are {listing(run.classes)}.")
     weights, number = (run.params, run.state), np.int32(run.classes.index(label))
-    results = _there_and_back(run.model, run.loss, *weights, run.preprocess.scale(image), number)
+    results = _forward_and_backward(
+        run.model, run.loss, *weights, run.preprocess.scale(image), number
+    )
     gradients, batches = jax.device_get(results)
-    outputs, deltas, slopes = jax.tree.map(lambda batch: batch[0], batches)
-    heat, layer = heatmap(run.model, run.input_shape, outputs, slopes)
+    outputs, deltas, logit_grads = jax.tree.map(lambda batch: batch[0], batches)
+    heat, layer = heatmap(run.model, run.input_shape, outputs, logit_grads)
     names = [row.node.name for row in summarize(run.model, run.input_shape)]
     activations, deltas = ({name: maps[name] for name in names} for maps in (outputs, deltas))
     return Explanation(
@@ -101,12 +122,12 @@ def _followed(
     )
 
 
-def _forward(model: Layer, state: Tree, image: Array, params: Tree, nudges: Maps) -> Maps:
-    """Adding a nudge of zero to an output changes nothing, but lets us differentiate by it."""
+def _forward(model: Layer, state: Tree, image: Array, params: Tree, perturbations: Maps) -> Maps:
+    """Adding a zero perturbation to an output changes nothing, but lets us differentiate by it."""
     outputs = {}
 
     def tap(name: str, y: Array) -> Array:
-        outputs[name] = y + nudges.get(name, 0)
+        outputs[name] = y + perturbations.get(name, 0)
         return outputs[name]
 
     x = tap("input", image[None])
@@ -115,26 +136,26 @@ def _forward(model: Layer, state: Tree, image: Array, params: Tree, nudges: Maps
 
 
 @partial(jax.jit, static_argnames="model")
-def _there(model: Layer, params: Tree, state: Tree, image: Array) -> Maps:
+def _activations(model: Layer, params: Tree, state: Tree, image: Array) -> Maps:
     return _forward(model, state, image, params, {})
 
 
 @partial(jax.jit, static_argnames=("model", "loss"), compiler_options=QUICK_TO_COMPILE)
-def _there_and_back(
+def _forward_and_backward(
     model: Layer, loss: str, params: Tree, state: Tree, image: Array, label: Array
 ) -> tuple:
-    """The loss's gradient; and each layer's output, its delta, and the label's score's slope."""
+    """The loss's gradient; and each layer's output, its delta, and the label's logit's gradient."""
 
-    def scores_of(params: Tree, nudges: Maps) -> tuple[Array, Maps]:
-        outputs = _forward(model, state, image, params, nudges)
+    def logits_of(params: Tree, perturbations: Maps) -> tuple[Array, Maps]:
+        outputs = _forward(model, state, image, params, perturbations)
         return lax.collapse(outputs[to_graph(model)[-1].name], 1), outputs
 
     shapes = {row.node.name: row.output_shape for row in summarize(model, image.shape)}
     shapes["input"] = image.shape
-    nudges = {name: jnp.zeros((1, *shape), jnp.float32) for name, shape in shapes.items()}
-    scores, backward, outputs = jax.vjp(scores_of, params, nudges, has_aux=True)
-    target = losses.targets(label[None], scores.size).astype(scores.dtype)
-    gradients, deltas = backward(jax.grad(lambda y: losses.LOSSES[loss](y, target).sum())(scores))
+    perturbations = {name: jnp.zeros((1, *shape), jnp.float32) for name, shape in shapes.items()}
+    logits, backward, outputs = jax.vjp(logits_of, params, perturbations, has_aux=True)
+    target = jax.nn.one_hot(label[None], logits.size, dtype=logits.dtype)
+    gradients, deltas = backward(jax.grad(lambda y: LOSSES[loss](y, target).sum())(logits))
     return gradients, (outputs, deltas, backward(target)[1])
 
 
@@ -148,7 +169,7 @@ def _given_and_prepared(run: Run, image: Any) -> tuple[np.ndarray, np.ndarray]:
         return preprocess.viewable(images[0]), images[0]
     from jaxcnn.data.pictures import decode
 
-    path = Path(image).expanduser()
+    path = as_path(image)
     if path.is_dir() or (inputs := read_images(run, path)).names != [str(path)]:
         raise DataError(f"{image}: explain takes one picture file.")
     pixels = decode(path.read_bytes()).pixels

@@ -7,7 +7,8 @@ import jax.numpy as jnp
 from jax import Array
 
 from jaxcnn.errors import ModelError
-from jaxcnn.layers.base import Arrays, Function, Key, Layer, Result, is_number
+from jaxcnn.layers.base import Arrays, Function, Key, Layer, Result
+from jaxcnn.options import Fraction
 
 
 class Relu(Function):
@@ -40,13 +41,9 @@ class Gelu(Function):
 
 @dataclass(frozen=True)
 class Dropout(Layer):
-    """In training, zero the share `rate` of the numbers and scale the rest to keep the mean."""
+    """In training, zero the fraction `rate` of the values, and scale the rest to keep the mean."""
 
-    rate: float
-
-    def __post_init__(self) -> None:
-        super().__post_init__()
-        self._require("rate", is_number(self.rate) and 0 <= self.rate < 1, "from 0 to below 1")
+    rate: Fraction
 
     def apply(self, params: Arrays, state: Arrays, x: Array, *, train: bool, key: Key) -> Result:
         if not train or self.rate == 0:

@@ -1,17 +1,21 @@
 """What every layer is: hyperparameters, and two pure functions."""
 
 from dataclasses import MISSING, dataclass, fields
-from typing import Any, get_args
+from typing import Annotated, Any, ClassVar
 
-import numpy as np
+import jax
 from jax import Array
 
 from jaxcnn.errors import ModelError
+from jaxcnn.ops import geometry
+from jaxcnn.options import Rule, check_fields, is_whole
 
 Arrays = dict[str, Array]
 Shape = tuple[int, ...]
 Key = Array | None  # for random draws, if the caller gave one
 Result = tuple[Array, Arrays]  # the outputs and the new state
+
+BUILT_IN: dict[str, type["Layer"]] = {}  # the layers that the notation knows, by name
 
 
 @dataclass(frozen=True)
@@ -28,6 +32,10 @@ class Layer:
     Scale(0.5)
     """
 
+    # Whether it treats each image by itself, draws no random numbers and keeps its state as it is.
+    # Training is faster if every layer does.
+    separable: ClassVar[bool] = False
+
     def init(self, key: Array, shape: Shape) -> tuple[Arrays, Arrays]:
         """The trainable parameters and the untrained state, for one input of this `shape`."""
         return {}, {}
@@ -36,14 +44,29 @@ class Layer:
         """The outputs for the batch `x`, and the new state."""
         raise ModelError("it defines no apply(self, params, state, x, *, train, key)")
 
+    def multiply_adds(self, input_shape: Shape, output_shape: Shape) -> int | None:
+        """The cost of one image. None means to count the products and convolutions in `apply`."""
+        return None
+
+    def parameter_count(self, params: Arrays, input_shape: Shape) -> int:
+        """How many of the numbers in `params` are in use, for inputs of `input_shape`."""
+        return sum(array.size for array in jax.tree.leaves(params))
+
+    def constrain(self, params: Arrays, state: Arrays) -> Arrays:
+        """The `params` to keep after an update, given the layer's `state`."""
+        return params
+
     def __post_init__(self) -> None:
         # A layer is a key in jit's cache and is saved as its repr, so it holds plain literals.
-        for field in fields(self):
-            object.__setattr__(self, field.name, _literal(getattr(self, field.name)))
+        check_fields(self, ModelError, f"{type(self).__name__}: ")
 
-    def __init_subclass__(cls) -> None:
+    def __init_subclass__(cls, abstract: bool = False) -> None:
         # `dataclass` writes a repr of its own unless the class already has one.
         cls.__repr__ = Layer.__repr__  # type: ignore[method-assign]
+        if not cls.__module__.startswith("jaxcnn.layers."):
+            cls.separable = vars(cls).get("separable", False)  # It may override anything.
+        elif not abstract:
+            BUILT_IN[cls.__name__] = cls
 
     def __repr__(self) -> str:
         return f"{type(self).__name__}({', '.join(self._arguments())})"
@@ -58,31 +81,11 @@ class Layer:
                 arguments.append(f"{field.name}={value!r}")
         return arguments
 
-    def _require(self, name: str, holds: bool, expected: str) -> None:
-        if not holds:
-            value = getattr(self, name)
-            raise ModelError(f"{type(self).__name__}: {name} must be {expected}, not {value!r}.")
 
-    def _require_count(self, name: str) -> None:
-        self._require(name, is_whole(getattr(self, name), 1), "a whole number from 1 up")
-
-    def _require_size(self, name: str) -> None:
-        expected = "a whole number from 1 up, or a pair (rows, columns) of them"
-        self._require(name, _is_size(getattr(self, name), 1), expected)
-
-    def _require_padding(self, value: Any) -> None:
-        sides = value if isinstance(value, tuple) and len(value) == 2 else (value,)
-        holds = value in ("valid", "same") or all(_is_size(side, 0) for side in sides)
-        expected = '"valid", "same", a number, (rows, columns) or ((top, bottom), (left, right))'
-        self._require("padding", holds, expected)
-
-    def _require_choice(self, name: str, choices: Any) -> None:
-        names = get_args(choices)
-        self._require(name, getattr(self, name) in names, f"one of {', '.join(map(repr, names))}")
-
-
-class Function(Layer):
+class Function(Layer, abstract=True):
     """A layer with no arrays and no random draws: a fixed function of each image."""
+
+    separable = True
 
     def function(self, x: Array) -> Array:
         raise NotImplementedError
@@ -91,20 +94,20 @@ class Function(Layer):
         return self.function(x), state
 
 
-def is_whole(value: Any, least: int) -> bool:
-    return type(value) is int and value >= least
+def _both_axes(value: Any) -> tuple:
+    return value if isinstance(value, tuple) and len(value) == 2 else (value,)
 
 
-def is_number(value: Any) -> bool:
-    return type(value) in (int, float) and bool(np.isfinite(value))
+def _is_size(value: Any, least: int = 1) -> bool:
+    return all(is_whole(side, least, 2**20) for side in _both_axes(value))
 
 
-def _is_size(value: Any, least: int) -> bool:
-    sides = value if isinstance(value, tuple) and len(value) == 2 else (value,)
-    return all(is_whole(side, least) for side in sides)
+def _is_padding(value: Any) -> bool:
+    return value in ("valid", "same") or all(_is_size(side, 0) for side in _both_axes(value))
 
 
-def _literal(value: Any) -> Any:
-    if isinstance(value, np.ndarray | np.generic):
-        value = value.tolist()
-    return tuple(map(_literal, value)) if isinstance(value, list | tuple | range) else value
+_SIZES = "a whole number from 1 to a million, or a pair (rows, columns) of them"
+_PADDINGS = '"valid", "same", a number, (rows, columns) or ((top, bottom), (left, right))'
+Size = Annotated[geometry.Size, Rule(_is_size, _SIZES)]
+OptionalSize = Annotated[geometry.Size | None, Rule(lambda x: x is None or _is_size(x), _SIZES)]
+Padding = Annotated[geometry.Padding, Rule(_is_padding, _PADDINGS)]

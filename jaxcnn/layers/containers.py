@@ -1,19 +1,22 @@
 """Layers made of other layers."""
 
 from dataclasses import dataclass
+from typing import Annotated
 
 import jax.numpy as jnp
 from jax import Array
 
 from jaxcnn.errors import ModelError
 from jaxcnn.layers.base import Layer
+from jaxcnn.options import Rule
 
 
 @dataclass(frozen=True, init=False)
-class Container(Layer):
+class Container(Layer, abstract=True):
     """Feeds its input to each of its branches and joins what they give."""
 
     layers: tuple[Layer, ...]
+    separable = True
 
     def __init__(self, *layers: Layer) -> None:
         for layer in layers:
@@ -33,19 +36,19 @@ class Container(Layer):
 
 
 class Sequential(Container):
-    """Each layer takes the output of the one before it."""
+    """Each of the `layers` takes the output of the one before it."""
 
 
 @dataclass(frozen=True, init=False)
 class Residual(Container):
     """y = layers(x) + x, or layers(x) + shortcut(x) where the layers change the shape."""
 
-    shortcut: Layer | None
+    shortcut: Annotated[Layer | None, Rule(lambda x: isinstance(x, Layer | None), "a layer")]
 
     def __init__(self, *layers: Layer, shortcut: Layer | None = None) -> None:
         super().__init__(*layers)
         object.__setattr__(self, "shortcut", shortcut)
-        self._require("shortcut", isinstance(shortcut, Layer | None), "a layer")
+        self.__post_init__()
 
     def branches(self) -> tuple[tuple[Layer, ...], ...]:
         return self.layers, () if self.shortcut is None else (self.shortcut,)
@@ -66,11 +69,12 @@ class Residual(Container):
 
 
 class Parallel(Container):
-    """Each layer is a branch; their outputs are joined along the channels."""
+    """Each of the `layers` is a branch; their outputs are joined along the channels."""
 
     def __init__(self, *layers: Layer) -> None:
         super().__init__(*layers)
-        self._require("layers", len(layers) > 0, "one branch or more")
+        if not layers:
+            raise ModelError("Parallel takes one branch or more.")
 
     def branches(self) -> tuple[tuple[Layer, ...], ...]:
         return tuple((layer,) for layer in self.layers)

@@ -3,15 +3,17 @@
 from collections.abc import Callable
 from dataclasses import dataclass
 from math import prod
+from typing import Annotated
 
 import jax.numpy as jnp
 import numpy as np
 from jax import Array, lax
 
-from jaxcnn.layers.base import Arrays, Key, Layer, Result, Shape, is_number
+from jaxcnn.layers.base import Arrays, Key, Layer, Result, Shape, Size
 from jaxcnn.layers.weighted import Conv
 from jaxcnn.ops import reference
-from jaxcnn.ops.geometry import Size, pair
+from jaxcnn.ops.geometry import pair
+from jaxcnn.options import Positive, number
 
 
 @dataclass(frozen=True)
@@ -19,17 +21,11 @@ class BatchNorm(Layer):
     """y = gain · (x − mean) / √(variance + epsilon) + b, for each channel.
 
     Training uses the batch's mean and variance and keeps a running average of them, which
-    prediction uses. `momentum` is the newest batch's share in that average.
+    prediction uses. `momentum` is the newest batch's weight in that average.
     """
 
-    momentum: float = 0.1
-    epsilon: float = 1e-5
-
-    def __post_init__(self) -> None:
-        super().__post_init__()
-        holds = is_number(self.momentum) and 0 < self.momentum <= 1
-        self._require("momentum", holds, "above 0 and at most 1")
-        self._require("epsilon", is_number(self.epsilon) and self.epsilon > 0, "above 0")
+    momentum: Annotated[float, number(lambda x: 0 < x <= 1, "above 0 and at most 1")] = 0.1
+    epsilon: Positive = 1e-5
 
     def init(self, key: Array, shape: Shape) -> tuple[Arrays, Arrays]:
         ones, zeros = jnp.ones(shape[-1]), jnp.zeros(shape[-1])
@@ -54,17 +50,19 @@ class BatchNorm(Layer):
         variance *= samples / max(samples - 1, 1)
         # The first batches are averaged evenly, so that the initial 0 and 1 leave no trace.
         count = state["count"] + 1
-        share = jnp.maximum(self.momentum, 1 / count)
+        weight = jnp.maximum(self.momentum, 1 / count)
         return y.astype(x.dtype), {
-            "mean": (1 - share) * state["mean"] + share * mean,
-            "variance": (1 - share) * state["variance"] + share * variance,
+            "mean": (1 - weight) * state["mean"] + weight * mean,
+            "variance": (1 - weight) * state["variance"] + weight * variance,
             "count": count,
         }
 
 
 @dataclass(frozen=True)
-class InputLayer(Layer):
+class InputLayer(Layer, abstract=True):
     """A first layer whose state `fit` measures on the training images, and never trains."""
+
+    separable = True
 
     def adapt(self, images: np.ndarray) -> dict[str, np.ndarray]:
         """The state that suits these float NHWC images."""
@@ -89,7 +87,7 @@ class Standardize(InputLayer):
 
 @dataclass(frozen=True)
 class Whiten(InputLayer):
-    """A fixed convolution that makes the training images' patches uncorrelated, with variance 1.
+    """A fixed convolution that decorrelates the training images' patches of `size`.
 
     Neighbouring pixels and colours are so alike that a first layer is slow to learn their
     differences. Each principal component makes two maps, itself and its negative, so that a
@@ -97,10 +95,6 @@ class Whiten(InputLayer):
     """
 
     size: Size
-
-    def __post_init__(self) -> None:
-        super().__post_init__()
-        self._require_size("size")
 
     def as_conv(self, channels: int) -> Conv:
         return Conv(2 * prod(pair(self.size)) * channels, self.size)

@@ -8,25 +8,29 @@ import jax.numpy as jnp
 from jax import Array
 
 from jaxcnn.errors import ModelError
-from jaxcnn.layers.base import Arrays, Function, Key, Layer, Result, Shape
+from jaxcnn.layers.base import (
+    Arrays,
+    Function,
+    Key,
+    Layer,
+    OptionalSize,
+    Padding,
+    Result,
+    Shape,
+    Size,
+)
 from jaxcnn.ops import reference
-from jaxcnn.ops.geometry import Padding, Size, Window, pair, place_window
+from jaxcnn.ops.geometry import Window, pair, place_window
 
 
 @dataclass(frozen=True)
-class Pool(Layer):
-    """What the windowed pools share. Without a `stride`, the windows lie side by side."""
+class Pool(Layer, abstract=True):
+    """A pool over windows of `size`. Without a `stride`, they lie side by side."""
 
     size: Size
-    stride: Size | None = None
+    stride: OptionalSize = None
     padding: Padding = "valid"
-
-    def __post_init__(self) -> None:
-        super().__post_init__()
-        self._require_size("size")
-        if self.stride is not None:
-            self._require_size("stride")
-        self._require_padding(self.padding)
+    separable = True
 
     def window(self, shape: Shape) -> Window:
         window = place_window(shape, self.size, self.stride or self.size, self.padding)
@@ -36,21 +40,21 @@ class Pool(Layer):
 
 
 class MaxPool(Pool, Function):
-    """The largest value in each window."""
+    """The largest value in each window. `size`, `stride` and `padding` are as for `Conv`."""
 
     def function(self, x: Array) -> Array:
         return reference.max_pool(x, self.window(x.shape))
 
 
 class SumPool(Pool, Function):
-    """The sum of each window."""
+    """The sum of each window. `size`, `stride` and `padding` are as for `Conv`."""
 
     def function(self, x: Array) -> Array:
         return reference.sum_pool(x, self.window(x.shape))
 
 
 class MeanPool(Pool, Function):
-    """The mean of each window. Padding does not count."""
+    """The mean of each window of `size`, `stride` apart. Pixels of `padding` do not count."""
 
     def function(self, x: Array) -> Array:
         window = self.window(x.shape)
@@ -59,7 +63,7 @@ class MeanPool(Pool, Function):
 
 
 class Subsample(Pool):
-    """LeNet's pooling: the sum of each window, times a gain, plus a bias; one of each per map."""
+    """LeNet's pooling: `SumPool(size, stride, padding)`, times a gain, plus a bias, per map."""
 
     def init(self, key: Array, shape: Shape) -> tuple[Arrays, Arrays]:
         maps = shape[-1]
@@ -88,18 +92,10 @@ class GlobalMaxPool(Function):
 
 
 @dataclass(frozen=True)
-class ToSize(Function):
-    """Gives images of a set `size`."""
+class Crop(Function):
+    """The centre of the image, `size` pixels large."""
 
     size: Size
-
-    def __post_init__(self) -> None:
-        super().__post_init__()
-        self._require_size("size")
-
-
-class Crop(ToSize):
-    """The centre of the image, `size` pixels large."""
 
     def function(self, x: Array) -> Array:
         rows, columns = place_window(x.shape, self.size, stride=1, padding="valid")
@@ -107,8 +103,11 @@ class Crop(ToSize):
         return x[:, top : top + rows.size, left : left + columns.size]
 
 
-class Resize(ToSize):
+@dataclass(frozen=True)
+class Resize(Function):
     """The whole image stretched to `size`, by cubic interpolation."""
+
+    size: Size
 
     def function(self, x: Array) -> Array:
         place_window(x.shape, size=1, stride=1, padding="valid")

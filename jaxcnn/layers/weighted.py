@@ -2,6 +2,7 @@
 
 from dataclasses import KW_ONLY, dataclass
 from math import prod
+from typing import Annotated, get_args
 
 import jax
 import jax.numpy as jnp
@@ -9,71 +10,86 @@ import numpy as np
 from jax import Array
 
 from jaxcnn.errors import ModelError
-from jaxcnn.layers.base import Arrays, Key, Layer, Result, Shape, is_number, is_whole
+from jaxcnn.layers.base import Arrays, Key, Layer, Padding, Result, Shape, Size
 from jaxcnn.ops import reference
-from jaxcnn.ops.geometry import Padding, Size, Window, pair, place_window
+from jaxcnn.ops.geometry import Window, pair, place_window
 from jaxcnn.ops.initializers import Initializer, draw_weights
+from jaxcnn.options import Count, Switch, is_whole, number, one_of
+
+_Initializer = Annotated[Initializer, one_of(*get_args(Initializer))]
+_Factor = Annotated[float, number(lambda x: True, "a number")]
 
 
 @dataclass(frozen=True)
 class Conv(Layer):
-    """Slide `maps` filters of `size` over the image, each making one output map.
+    """Slide filters over the image, each making one output map.
 
-    `connections` says which input maps each filter reads: all of them (None), that many drawn
-    at random (a number), or those in a table with one row of input numbers per output map.
+    Args:
+        maps: The number of filters.
+        size: A filter's side, or its (rows, columns).
+        stride: How many pixels the filter moves at a time.
+        padding: "valid", "same", or the number of zeros to add around the image.
+        bias: Whether to add a learned number to each map.
+        connections: Which input maps each filter reads: all (None), so many drawn at random, or
+            those in a table that has a row of input numbers for each filter.
+        initializer: The distribution of the initial weights.
+        init_scale: A factor on the initial weights.
     """
 
-    maps: int
+    maps: Count
     size: Size
     stride: Size = 1
     padding: Padding = "valid"
-    bias: bool = True
+    bias: Switch = True
     _: KW_ONLY
     connections: int | tuple[tuple[int, ...], ...] | None = None
-    initializer: Initializer = "glorot"
-    init_scale: float = 1.0
+    initializer: _Initializer = "glorot"
+    init_scale: _Factor = 1.0
+    separable = True
 
     def __post_init__(self) -> None:
         super().__post_init__()
-        self._require_count("maps")
-        self._require_size("size")
-        self._require_size("stride")
-        self._require_padding(self.padding)
-        _require_weight_options(self)
         table = self.connections
-        self._require(
-            "connections",
-            table is None or is_whole(table, 1) or _is_table(table, self.maps),
-            f"None, a fan-in, or {self.maps} rows that each list some different input maps",
-        )
+        if not (table is None or is_whole(table, 1) or _is_table(table, self.maps)):
+            raise ModelError(
+                f"Conv: connections must be None, a fan-in, or {self.maps} rows that each list "
+                f"some different input maps, not {table!r}."
+            )
 
     def init(self, key: Array, shape: Shape) -> tuple[Arrays, Arrays]:
         self.window((1, *shape))
         inputs = shape[-1]
         weight_key, table_key = jax.random.split(key)
         state = {} if self.connections is None else {"mask": self._mask(table_key, inputs)}
-        density = self.connection_count(inputs) / (inputs * self.maps)
-        params = _init_weights(self, weight_key, (*pair(self.size), inputs, self.maps), density)
-        return self.prune(params, state), state
+        kernel = (*pair(self.size), inputs, self.maps)
+        params = _init_weights(self, weight_key, kernel, self._weight_count(inputs) / prod(kernel))
+        return self.constrain(params, state), state
 
     def apply(self, params: Arrays, state: Arrays, x: Array, *, train: bool, key: Key) -> Result:
-        w = self.prune(params, state)["w"].astype(x.dtype)
+        w = self.constrain(params, state)["w"].astype(x.dtype)
         return add_bias(params, reference.conv(x, w, self.window(x.shape))), state
 
     def window(self, shape: Shape) -> Window:
         return place_window(shape, self.size, self.stride, self.padding)
 
-    def prune(self, params: Arrays, state: Arrays) -> Arrays:
-        """The parameters with every absent connection at zero."""
+    def constrain(self, params: Arrays, state: Arrays) -> Arrays:
+        """Zero the absent connections, which an optimiser that mixes weights may have moved."""
         if self.connections is None:
             return params
         return {**params, "w": jnp.where(state["mask"][None, None] > 0, params["w"], 0)}
 
-    def connection_count(self, inputs: int) -> int:
-        """How many pairs of an input map and an output map have a kernel."""
-        if isinstance(self.connections, tuple):
-            return sum(map(len, self.connections))
-        return (self.connections or inputs) * self.maps
+    def multiply_adds(self, input_shape: Shape, output_shape: Shape) -> int:
+        return self._weight_count(input_shape[-1]) * prod(output_shape[:-1])
+
+    def parameter_count(self, params: Arrays, input_shape: Shape) -> int:
+        return self._weight_count(input_shape[-1]) + self.bias * self.maps
+
+    def _weight_count(self, inputs: int) -> int:
+        table = self.connections
+        kernels = (
+            sum(map(len, table)) if isinstance(table, tuple) else (table or inputs) * self.maps
+        )
+        return kernels * prod(pair(self.size))
 
     def _mask(self, key: Array, inputs: int) -> Array:
         """An (inputs, maps) matrix of ones and zeros."""
@@ -91,18 +107,17 @@ class Conv(Layer):
 
 @dataclass(frozen=True)
 class Dense(Layer):
-    """y = x w + b, on each input flattened row by row."""
+    """y = x w + b, from each flattened input to `units` outputs.
 
-    units: int
-    bias: bool = True
+    `bias`, `initializer` and `init_scale` are as for `Conv`.
+    """
+
+    units: Count
+    bias: Switch = True
     _: KW_ONLY
-    initializer: Initializer = "glorot"
-    init_scale: float = 1.0
-
-    def __post_init__(self) -> None:
-        super().__post_init__()
-        self._require_count("units")
-        _require_weight_options(self)
+    initializer: _Initializer = "glorot"
+    init_scale: _Factor = 1.0
+    separable = True
 
     def init(self, key: Array, shape: Shape) -> tuple[Arrays, Arrays]:
         return _init_weights(self, key, (prod(shape), self.units)), {}
@@ -118,12 +133,6 @@ def add_bias(params: Arrays, x: Array) -> Array:
 def _init_weights(layer: Conv | Dense, key: Array, shape: Shape, density: float = 1) -> Arrays:
     w = layer.init_scale * draw_weights(layer.initializer, key, shape, density)
     return {"w": w, "b": jnp.zeros(shape[-1])} if layer.bias else {"w": w}
-
-
-def _require_weight_options(layer: Conv | Dense) -> None:
-    layer._require("bias", isinstance(layer.bias, bool), "True or False")
-    layer._require_choice("initializer", Initializer)
-    layer._require("init_scale", is_number(layer.init_scale), "a number")
 
 
 def _is_table(table: object, maps: int) -> bool:

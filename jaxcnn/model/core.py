@@ -10,19 +10,22 @@ from jax import Array, lax
 from jax.typing import ArrayLike
 
 from jaxcnn.errors import ModelError
-from jaxcnn.layers import Conv, Layer
-from jaxcnn.layers.base import Shape
-from jaxcnn.layers.containers import Container
+from jaxcnn.layers import Container, Layer, Shape
+from jaxcnn.model.fusion import fuse
 from jaxcnn.model.graph import Graph, Node, all_nodes, blaming, node_key, to_graph, walk
-from jaxcnn.model.plan import fuse
-from jaxcnn.model.shapes import summarize
+from jaxcnn.model.summary import summarize
 from jaxcnn.ops.tuned import to_images, to_planes
 
 Tree = dict[str, dict[str, Any]]  # layer name, then array name
 
 
 def init(model: Layer, key: Array, shape: Shape) -> tuple[Tree, Tree]:
-    """Draw the parameters and the first state for inputs of `shape`: (height, width, channels).
+    """Initialise a model. Returns its parameters and its state, each by layer name.
+
+    Args:
+        model: A layer, usually a `Sequential`.
+        key: A JAX random key.
+        shape: The (height, width, channels) of one image.
 
     >>> from jaxcnn import parse_model
     >>> params, state = init(parse_model("Conv(20, 9), Dense(10)"), jax.random.key(0), (28, 28, 1))
@@ -31,6 +34,14 @@ def init(model: Layer, key: Array, shape: Shape) -> tuple[Tree, Tree]:
     """
     summarize(model, shape)
     return _init(model, key, tuple(shape))
+
+
+def init_missing(model: Layer, key: Array, shape: Shape, params: Tree, state: Tree) -> tuple:
+    """As `init`, but keeping the given arrays of some layers."""
+    if unknown := {*params, *state} - {row.node.name for row in summarize(model, shape)}:
+        raise ModelError(f"There are initial weights for {min(unknown)}, but no such layer.")
+    drawn = jax.block_until_ready(_init(model, key, shape, frozenset(params)))
+    return drawn[0] | params, drawn[1] | state
 
 
 def apply(
@@ -43,16 +54,21 @@ def apply(
     key: Array | None = None,
     tuned: bool | None = None,
 ) -> tuple[Array, Tree]:
-    """The model's outputs for a batch of float NHWC images, and its new state.
+    """The forward pass. Returns the model's outputs and its new state.
 
-    With `train`, batch norm uses the batch's statistics and dropout draws from `key`. The layers
-    compute in the type of `images`. `tuned` forces the fusion plan (True) or plain `lax`
-    operations (False); by default a CPU runs the plan and other devices run `lax`.
+    Args:
+        model: A layer, usually a `Sequential`.
+        params: Its parameters, as from `init`.
+        state: Its untrained arrays, such as batch norm's statistics.
+        images: A batch of float NHWC images. The layers compute in their type.
+        train: Whether batch norm uses the batch's statistics, and dropout is on.
+        key: A JAX random key, for layers that draw random numbers.
+        tuned: Whether to run the fused CPU kernels or plain `lax`. By default, a CPU fuses.
     """
     if not jnp.issubdtype(jnp.result_type(images), jnp.floating):
         raise ModelError("apply takes float images; divide 8-bit images by 255 first.")
     check_fit(model, params, state, jnp.shape(images)[1:])
-    return _apply(model, params, state, images, key, train, tuned)
+    return _apply(model, params, state, images, key=key, train=train, tuned=tuned)
 
 
 def forward(
@@ -105,12 +121,11 @@ def check_fit(model: Layer, params: Tree, state: Tree, shape: Shape) -> None:
                     raise ModelError(f"that needs arrays of shapes {wanted}, but it has {given}")
 
 
-def prune(model: Layer, params: Tree, state: Tree) -> Tree:
-    """Zero the absent connections, which an optimiser that mixes weights may have moved."""
+def constrain(model: Layer, params: Tree, state: Tree) -> Tree:
+    """Apply each layer's constraint to its parameters."""
+    nodes = [node for node in all_nodes(to_graph(model)) if node.name in params]
     return params | {
-        node.name: node.layer.prune(params[node.name], state.get(node.name, {}))
-        for node in all_nodes(to_graph(model))
-        if isinstance(node.layer, Conv)
+        x.name: x.layer.constrain(params[x.name], state.get(x.name, {})) for x in nodes
     }
 
 
@@ -119,28 +134,20 @@ def only(names: Collection[str], tree: Tree) -> Tree:
     return {name: arrays for name, arrays in tree.items() if name in names}
 
 
-@partial(jax.jit, static_argnames=("model", "shape"))
-def _init(model: Layer, key: Array, shape: Shape) -> tuple[Tree, Tree]:
+@partial(jax.jit, static_argnames=("model", "shape", "given"))
+def _init(model: Layer, key: Array, shape: Shape, given: frozenset = frozenset()) -> Any:
     params, state = {}, {}
     for row in summarize(model, shape):
         if row.params or row.state:
             node = row.node
             arrays = node.layer.init(node_key(key, node), row.input_shape)
             params[node.name], state[node.name] = arrays
-    return _without_empty(params), _without_empty(state)
+    return _without_empty(only(params.keys() - given, params)), _without_empty(state)
 
 
 @partial(jax.jit, static_argnames=("model", "train", "tuned"))
-def _apply(
-    model: Layer,
-    params: Tree,
-    state: Tree,
-    images: Array,
-    key: Array | None,
-    train: bool,
-    tuned: bool | None,
-) -> tuple[Array, Tree]:
-    run = partial(forward, to_graph(model), params, state, images, train=train, key=key)
+def _apply(model: Layer, *arrays: Any, key: Array | None, train: bool, tuned: bool | None) -> Any:
+    run: Callable = partial(forward, to_graph(model), *arrays, train=train, key=key)
     if tuned is None:
         return lax.platform_dependent(cpu=partial(run, True), default=partial(run, False))
     return run(tuned)

@@ -11,9 +11,7 @@ import jax
 from jax import Array
 
 from jaxcnn.errors import ModelError
-from jaxcnn.layers import Layer, Sequential
-from jaxcnn.layers.base import Shape
-from jaxcnn.layers.containers import Container
+from jaxcnn.layers import Container, Layer, Sequential, Shape
 
 Value = TypeVar("Value", Array, jax.ShapeDtypeStruct)
 
@@ -32,8 +30,8 @@ Graph = tuple[Node, ...]
 
 
 @dataclass(frozen=True)
-class Section(Layer):
-    """Nodes that are named already, to be used as a model."""
+class Subgraph(Layer):
+    """A model whose layers are named already: part of another, or a copy with frozen layers."""
 
     nodes: Graph
 
@@ -47,7 +45,7 @@ def to_graph(model: Layer) -> Graph:
     """
     if not isinstance(model, Layer):
         raise ModelError(f"A model is a layer, such as Sequential(Dense(10)), not {model!r}.")
-    if isinstance(model, Section):
+    if isinstance(model, Subgraph):
         return model.nodes
     counts: Counter[str] = Counter()
 

@@ -6,8 +6,7 @@ import re
 from collections.abc import Iterable
 from typing import Any
 
-from jaxcnn.errors import ModelError
-from jaxcnn.hints import suggestion
+from jaxcnn.errors import ModelError, suggestion
 from jaxcnn.layers import BUILT_IN, Layer, Sequential
 
 _NAME = re.compile(r"(?:jc\.|jaxcnn\.)?(\w+)")  # as pasted from Python, too
@@ -15,14 +14,16 @@ _EXAMPLE = 'Write layers as in "Conv(20, 9), Relu(), MeanPool(2), Dense(10)".'
 
 
 def parse_model(text: str, layers: Iterable[type[Layer]] = ()) -> Layer:
-    """The model that `text` describes. A list of layers is a Sequential.
+    """Read a model from text.
 
-    `layers` admits classes of your own beside the built-in ones.
+    Args:
+        text: A layer as it is written in Python, or a list of layers, which is a `Sequential`.
+        layers: Layer classes of your own to admit beside the built-in ones.
 
     >>> parse_model("Conv(8, 3, padding='same'), Relu(), Dense(10)")
     Sequential(Conv(8, 3, padding='same'), Relu(), Dense(10))
     """
-    known = {layer.__name__: layer for layer in (*BUILT_IN, *layers)}
+    known = BUILT_IN | {layer.__name__: layer for layer in layers}
     try:
         # The brackets let a model run over several lines.
         model = _read(ast.parse(f"({text}\n)", mode="eval").body, known)

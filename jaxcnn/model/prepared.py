@@ -9,10 +9,10 @@ from jax import Array, lax
 
 from jaxcnn.layers import BatchNorm, Conv, Layer
 from jaxcnn.layers.base import Shape
-from jaxcnn.model.core import Tree, forward, prune
+from jaxcnn.model.core import Tree, constrain, forward
+from jaxcnn.model.fusion import TunedConv, fuse
 from jaxcnn.model.graph import Graph, Node, all_nodes, to_graph
-from jaxcnn.model.plan import TunedConv, fuse
-from jaxcnn.model.shapes import summarize
+from jaxcnn.model.summary import summarize
 from jaxcnn.ops.tuned import prepare_kernel
 
 
@@ -33,7 +33,7 @@ class Prepared:
 @partial(jax.jit, static_argnames=("model", "shape", "tuned"))
 def prepare(model: Layer, params: Tree, state: Tree, shape: Shape, tuned: bool) -> Prepared:
     """Fold batch norms into convolutions; if `tuned`, transform kernels for batches of `shape`."""
-    params, state = prune(model, params, state), dict(state)
+    params, state = constrain(model, params, state), dict(state)
     graph = _fold(to_graph(model), params, state)
     inputs = {row.node.name: row.input_shape for row in summarize(model, shape[1:])}
     for node in all_nodes(fuse(graph) if tuned else ()):

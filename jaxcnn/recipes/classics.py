@@ -2,7 +2,8 @@
 
 from typing import Any
 
-from jaxcnn.data.traits import Traits
+from jaxcnn.config import Config
+from jaxcnn.data.info import DatasetInfo
 from jaxcnn.layers import (
     Conv,
     Crop,
@@ -17,7 +18,6 @@ from jaxcnn.layers import (
     Subsample,
     Tanh,
 )
-from jaxcnn.training.config import Config
 
 # fmt: off
 
@@ -26,7 +26,7 @@ _WITH_ADAM: dict[str, Any] = {
 }
 
 
-def digits5x5(data: Traits) -> Config:
+def digits5x5(data: DatasetInfo) -> Config:
     """The tutorial's dense network for five 5×5 glyphs."""
     def dense(units: int) -> Dense:
         return Dense(units, bias=False, initializer="uniform")
@@ -38,7 +38,7 @@ def digits5x5(data: Traits) -> Config:
     )
 
 
-def conv9x9(data: Traits) -> Config:
+def conv9x9(data: DatasetInfo) -> Config:
     """Phil Kim's MnistConv: twenty 9×9 filters and no biases."""
     model = Sequential(
         Conv(20, 9, bias=False, initializer="normal", init_scale=0.01), Relu(), MeanPool(2),
@@ -50,7 +50,7 @@ def conv9x9(data: Traits) -> Config:
     )
 
 
-def toolbox(data: Traits) -> Config:
+def toolbox(data: DatasetInfo) -> Config:
     """Rasmus Berg Palm's DeepLearnToolbox network: sigmoids and squared error."""
     model = Sequential(
         Conv(6, 5), Sigmoid(), MeanPool(2), Conv(12, 5), Sigmoid(), MeanPool(2),
@@ -62,7 +62,7 @@ def toolbox(data: Traits) -> Config:
     )
 
 
-def lenet5(data: Traits) -> Config:
+def lenet5(data: DatasetInfo) -> Config:
     """LeCun's LeNet-5, with its connection table and a softmax output."""
     def around(*offsets: int, count: int = 6) -> list[tuple[int, ...]]:
         return [tuple(sorted((first + i) % 6 for i in offsets)) for first in range(count)]
@@ -76,7 +76,7 @@ def lenet5(data: Traits) -> Config:
     return Config(model, epochs=20, batch_size=64, **_WITH_ADAM)
 
 
-def twoconv(data: Traits) -> Config:
+def twoconv(data: DatasetInfo) -> Config:
     """Two 3×3 convolutions, a max pool and dropout."""
     model = Sequential(
         Conv(32, 3), Relu(), Conv(32, 3), Relu(), MaxPool(2), Dropout(0.25),
@@ -85,7 +85,7 @@ def twoconv(data: Traits) -> Config:
     return Config(model, epochs=6, batch_size=128, **_WITH_ADAM)
 
 
-def multires(data: Traits) -> Config:
+def multires(data: DatasetInfo) -> Config:
     """Two streams: the centre at full resolution, and the whole image at half."""
     stream = Conv(16, 3), Relu(), Conv(32, 3), Relu(), MaxPool(2)
     centre = Crop((max(1, data.shape[0] // 2), max(1, data.shape[1] // 2)))

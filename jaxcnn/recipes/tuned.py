@@ -1,8 +1,10 @@
 """Networks and schedules of our own, tuned on held-out training images."""
 
+from math import ceil
 from typing import Any
 
-from jaxcnn.data.traits import Traits
+from jaxcnn.config import Config
+from jaxcnn.data.info import DatasetInfo
 from jaxcnn.layers import (
     BatchNorm,
     Conv,
@@ -16,15 +18,13 @@ from jaxcnn.layers import (
     Standardize,
     Whiten,
 )
-from jaxcnn.model.shapes import summarize
+from jaxcnn.model.summary import summarize
 from jaxcnn.ops.geometry import Padding, Size
-from jaxcnn.training.batches import count_steps
-from jaxcnn.training.config import Config
 
 # fmt: off
 
 
-def fast(data: Traits) -> Config:
+def fast(data: DatasetInfo) -> Config:
     """A good classifier of small images in about a second."""
     # About 42,000 images in all, however many different ones there are.
     epochs = round(min(max(42_000 / data.count, 0.7), 100), 2)
@@ -39,7 +39,7 @@ def fast(data: Traits) -> Config:
     )
 
 
-def general(data: Traits) -> Config:
+def general(data: DatasetInfo) -> Config:
     """A network and a schedule to suit any images, in about half a minute."""
     layers: list[Layer] = [Standardize()]
     sides, maps = data.shape[:2], 24 if max(data.shape[:2]) <= 40 else 16
@@ -53,7 +53,7 @@ def general(data: Traits) -> Config:
     work = sum(row.multiply_adds for row in summarize(model, data.shape))
     batch_size = 128 if data.count > 5000 else 32
     # At least 300 steps if they are cheap, and two looks at each image whatever that takes.
-    wanted = max(60, 300 / count_steps(data.count, batch_size, epochs=1))
+    wanted = max(60, 300 / ceil(data.count / batch_size))
     epochs = max(2, round(min(wanted, _GENERAL_WORK / (work * data.count))))
     return Config(
         model, epochs=epochs, batch_size=batch_size, learning_rate=0.05 * (batch_size / 128) ** 0.5,
@@ -61,7 +61,7 @@ def general(data: Traits) -> Config:
     )
 
 
-def accurate(data: Traits) -> Config:
+def accurate(data: DatasetInfo) -> Config:
     """The best that a few minutes on a CPU give, with batch norm and augmentation."""
     if data.handwriting:
         body = _block(32, 5, "valid", pool=2), _block(32), _block(64, pool=2), _block(64)
@@ -78,7 +78,7 @@ def accurate(data: Traits) -> Config:
     return Config(model, batch_size=128, shift=1, **schedule, **_MUON)
 
 
-def cifar(data: Traits) -> Config:
+def cifar(data: DatasetInfo) -> Config:
     """For small colour photographs that may be mirrored, after Keller Jordan's airbench."""
     blocks = [
         _block(maps, pool=pool, initializer="identity")
@@ -106,6 +106,6 @@ def _block(
     return Sequential(conv, *([MaxPool(pool)] if pool else []), BatchNorm(), Gelu())
 
 
-def _epochs(usual: int, data: Traits) -> int:
+def _epochs(usual: int, data: DatasetInfo) -> int:
     """Fewer images than the usual 50,000 get more epochs, but less time in all."""
     return round(usual * min(max(50_000 / data.count, 1) ** 0.5, 10))

@@ -1,7 +1,9 @@
 """One step of training, and many of them in one compiled call."""
 
+from collections.abc import Callable
 from dataclasses import dataclass
-from functools import partial
+from functools import lru_cache, partial
+from operator import itemgetter
 from typing import Any, NamedTuple
 
 import jax
@@ -9,124 +11,112 @@ import jax.numpy as jnp
 import optax
 from jax import Array, lax
 
+from jaxcnn.config import Augment, Config
 from jaxcnn.data.images import Range, scaled
-from jaxcnn.layers.base import Layer, Shape
-from jaxcnn.model.core import Tree, apply, only, prune
+from jaxcnn.model.core import Tree, apply, constrain, only
 from jaxcnn.model.graph import all_nodes, to_graph
-from jaxcnn.ops import losses
-from jaxcnn.ops.tuned import shared_out
-from jaxcnn.training.augment import Augment
-from jaxcnn.training.sums import sum_over_devices, sum_over_pieces
+from jaxcnn.training.augment import augment_images
+from jaxcnn.training.batches import Batch
+from jaxcnn.training.losses import LOSSES
+from jaxcnn.training.sharding import TrainSharding
+
+
+class TrainState(NamedTuple):
+    """All that a step changes."""
+
+    params: Tree
+    model_state: Tree  # such as batch norm's statistics
+    opt_state: optax.OptState
+    ema: Tree | None  # of the trainable parameters
+    step: Array
 
 
 @dataclass(frozen=True)
 class Program:
-    """All that is compiled into the step. Equal programs are compiled once."""
+    """All that is compiled into a step. Equal programs are compiled once."""
 
-    model: Layer
-    shape: Shape  # of one input
-    kept_range: Range | None  # of the images; None if frozen layers have made features of them
+    config: Config
     optimizer: optax.GradientTransformationExtraArgs
-    loss: str
-    label_smoothing: float
-    augment: Augment
-    average: float
-    dtype: str
+    classes: int
+    value_range: Range
     tuned: bool
-    pieces: int | None  # of each device's share, or None to take the batch as a whole
-    counted: int | None  # the images of a batch to keep, if layers would notice the fillers
+    sharding: TrainSharding
 
 
-class Carry(NamedTuple):
-    """All that a step changes."""
+def train_step(program: Program, state: TrainState, batch: Batch, key: Array) -> tuple:
+    """Take one step of gradient descent. Returns the new state, and the loss and accuracy."""
+    config = program.config
+    augment_key, model_key = jax.random.split(jax.random.fold_in(key, state.step))
+    batch = prepare_batch(program, batch, augment_key)
+    params, objective = trainable(config, state.params), partial(loss_fn, program, state, model_key)
 
-    params: Tree
-    state: Tree
-    optimizer_state: Any
-    average: Tree | None
-    knobs: dict[str, Any]  # constants for the optimiser
+    gradient_fn = program.sharding.accumulated(jax.value_and_grad(objective, has_aux=True))
+    (loss, (accuracy, new_state)), grads = gradient_fn(params, batch)
+    # Optimisers that watch the loss or search along a line need these; the others ignore them.
+    extras = {"value": loss, "grad": grads, "value_fn": lambda params: objective(params, batch)[0]}
+    updates, opt_state = program.optimizer.update(grads, state.opt_state, params, **extras)
+    model_state = state.model_state | new_state
+    params = constrain(config.model, optax.apply_updates(params, updates), model_state)
 
-
-class Batch(NamedTuple):
-    """Images with their labels. Beyond the first `size`, images are fillers with the label -1."""
-
-    images: Any
-    labels: Any
-    size: Any
-    augmentation: Any  # its strength: 1, or 0 for plain images
-
-
-def train_step(
-    program: Program, carry: Carry, batch: Batch, step: Array, key: Array
-) -> tuple[Carry, Array]:
-    """Learn from a batch. Also returns its mean loss and its share of right answers."""
-    augment_key, model_key = jax.random.split(jax.random.fold_in(key, step))
-    images, labels = batch.images, batch.labels
-    if program.counted:
-        images, labels = (shared_out(array[: program.counted], 0) for array in (images, labels))
-    if program.kept_range:
-        images = program.augment(
-            scaled(images, program.kept_range), augment_key, batch.augmentation
-        )
-    examples = images.astype(program.dtype), labels
-    moving = trainable(program.model, carry.params)
-
-    def loss_of(moving: Tree, images: Array, labels: Array) -> tuple[Array, Any]:
-        outputs, state = apply(
-            program.model, carry.params | moving, carry.state, images, train=True, key=model_key,
-            tuned=program.tuned,
-        )  # fmt: skip
-        outputs = lax.collapse(outputs, 1).astype(jnp.float32)
-        targets = losses.targets(labels, outputs.shape[1], program.label_smoothing)
-        loss = jnp.sum(losses.LOSSES[program.loss](outputs, targets), where=labels >= 0)
-        right = jnp.sum(outputs.argmax(1) == labels, dtype=jnp.float32)
-        return loss / batch.size, (right / batch.size, state)
-
-    def learn(images: Array, labels: Array) -> tuple[tuple[Array, Array, Tree], Tree]:
-        with_gradient = jax.value_and_grad(loss_of, has_aux=True)
-        (loss, (accuracy, state)), gradient = with_gradient(moving, images, labels)
-        return (loss, accuracy, gradient), state
-
-    if program.pieces:
-        of_share = partial(sum_over_pieces, lambda *piece: learn(*piece)[0], program.pieces)
-        (loss, accuracy, gradient), state = sum_over_devices(of_share, *examples), carry.state
-    else:
-        (loss, accuracy, gradient), state = learn(*examples)
-
-    updates, optimizer_state = program.optimizer.update(
-        gradient,
-        carry.optimizer_state,
-        moving,
-        **carry.knobs,
-        # For optimisers that watch the loss or search along a line; others ignore these.
-        value=loss,
-        grad=gradient,
-        value_fn=lambda moving: loss_of(moving, *examples)[0],
-    )
-    params = prune(program.model, carry.params | optax.apply_updates(moving, updates), state)
-    average = carry.average
-    if average is not None:
-        # Early on, the average looks back over a tenth of the steps so far at most.
-        share = jnp.maximum(1 - program.average, 10 / (step.astype(jnp.float32) + 10))
-        average = jax.tree.map(lambda old, new: old + share * (new - old), average, params)
-    scores = jnp.float32([loss, accuracy])
-    return Carry(params, state, optimizer_state, average, carry.knobs), scores
+    ema_rate = jnp.maximum(1 - config.average, 10 / (state.step + 10.0))
+    ema = state.ema and optax.incremental_update(params, state.ema, ema_rate)
+    state = TrainState(state.params | params, model_state, opt_state, ema, state.step + 1)
+    return state, jnp.float32([loss, accuracy])
 
 
-def train_steps(
-    program: Program, carry: Carry, batches: Batch, first: Array, count: Array, seed: Array
-) -> tuple[Carry, Array]:
-    """Take steps `first` onwards on the first `count` of a stack of batches."""
+def loss_fn(program: Program, state: TrainState, key: Array, params: Tree, batch: Batch) -> tuple:
+    """The batch's loss at the trainable `params`, with its accuracy and the model's new state."""
+    config, (images, targets, weights) = program.config, batch
+    forward = partial(apply, config.model, train=True, key=key, tuned=program.tuned)
+    outputs, new_state = forward(state.params | params, state.model_state, images)
+    logits = lax.collapse(outputs, 1).astype(jnp.float32)
+    loss = jnp.sum(weights * LOSSES[config.loss](logits, targets))
+    accuracy = jnp.sum(weights * (logits.argmax(1) == targets.argmax(1)))
+    # The results of microbatches are added up. Their layers are separable, so no state changes.
+    return loss, (accuracy, {} if program.sharding.microbatch_size else new_state)
+
+
+def prepare_batch(program: Program, batch: Batch, key: Array) -> Batch:
+    """From stored pixels and labels to the network's inputs and targets."""
+    config, (images, labels, weights) = program.config, program.sharding.unpadded(batch)
+    images = augment_images(Augment.of(vars(config)), scaled(images, program.value_range), key)
+    targets = optax.smooth_labels(jax.nn.one_hot(labels, program.classes), config.label_smoothing)
+    return Batch(images.astype(config.dtype), targets, weights)
+
+
+def trainable(config: Config, params: Tree) -> Tree:
+    return only({x.name for x in all_nodes(to_graph(config.model)) if not x.frozen}, params)
+
+
+@partial(jax.jit, static_argnames="program")
+def initial_state(program: Program, params: Tree, state: Tree, hyperparams: dict) -> TrainState:
+    moving = trainable(program.config, params)
+    opt_state = program.optimizer.init(moving)
+    opt_state = opt_state._replace(hyperparams=hyperparams) if hyperparams else opt_state
+    ema = moving if program.config.average else None
+    return TrainState(params, state, opt_state, ema, jnp.int32(0))
+
+
+def train_steps(program: Program, count: Array, state: TrainState, stack: Batch, seed: Any) -> Any:
+    """Train on the first `count` of a stack of batches. Also returns each step's metrics."""
+
+    def body(index: Array, carry: tuple[TrainState, Array]) -> tuple[TrainState, Array]:
+        state, metrics = train_step(program, carry[0], jax.tree.map(itemgetter(index), stack), key)
+        return state, carry[1].at[index].set(metrics)
+
     key = jax.random.key(seed)
-
-    def body(index: Array, value: tuple[Carry, Array]) -> tuple[Carry, Array]:
-        carry, scores = value
-        batch = jax.tree.map(lambda stack: stack[index], batches)
-        carry, score = train_step(program, carry, batch, first + index, key)
-        return carry, scores.at[index].set(score)
-
-    return lax.fori_loop(0, count, body, (carry, jnp.zeros((len(batches.labels), 2), jnp.float32)))
+    return lax.fori_loop(0, count, body, (state, jnp.zeros((len(stack.targets), 2), jnp.float32)))
 
 
-def trainable(model: Layer, params: Tree) -> Tree:
-    return only({node.name for node in all_nodes(to_graph(model)) if not node.frozen}, params)
+@lru_cache(maxsize=32)
+def compiled_steps(program: Program) -> Callable:
+    """`train_steps` for a list of runs, each given as (state, stack, seed). Several are vmapped."""
+
+    def steps(count: Array, runs: list[Any]) -> list[tuple[TrainState, Array]]:
+        if len(runs) == 1:
+            return [train_steps(program, count, *runs[0])]
+        stacked = jax.tree.map(lambda *arrays: jnp.stack(arrays), *runs)
+        results = jax.vmap(partial(train_steps, program, count))(*stacked)
+        return [jax.tree.map(itemgetter(index), results) for index in range(len(runs))]
+
+    return program.sharding.jit(steps, replicate_results=True)

@@ -11,7 +11,7 @@ import pytest
 from PIL import Image
 
 import jaxcnn as jc
-from jaxcnn.cli import main as entry
+from jaxcnn.cli import verbs
 from jaxcnn.recipes import RECIPES
 from tests.helpers import write_pictures
 
@@ -86,9 +86,9 @@ def test_a_flagfile_as_people_write_it(command):
         (["train", "--data=mnist_mini"], "Did you mean mnist-mini?"),
         (["predict", "a"], "INPUT is missing"),
         (["train", "--batch_size=0"], "batch_size must be"),
-        (["train", "--optimizer=rmsprop"], "sgd or adam or muon"),
+        (["train", "--optimizer=rmsprop"], "sgd, adam or muon"),
         (["train", "--shift=-1"], "shift must be"),
-        (["train", "--recipe=best"], "no recipe 'best'"),
+        (["train", "--recipe=best"], "or multires, not 'best'"),
         (["train", "--data=nowhere"], "nowhere: There is no such data"),
         (["train", "--flagfile=none.flags"], "none.flags: No such file"),
         (["train", f"--flagfile={os.devnull}"], "is empty"),
@@ -102,7 +102,7 @@ def test_a_flagfile_as_people_write_it(command):
         (["train", "--finetune"], "nothing to fine-tune"),
         (["train", "--init_from=nowhere"], "There is no model.safetensors"),
         (["train", "--processes=2"], "need the same --out"),
-        (["sweep", "--learning_rates=fast"], "--learning_rates is like"),
+        (["sweep", "--learning_rates=fast"], "--learning_rates takes numbers like"),
         (["evaluate"], "Usage: jaxcnn evaluate RUN"),
         (["evaluate", "nowhere"], "nowhere: There is no model.safetensors"),
         (["summary", "--input_shape=28"], "like 28,28,1"),
@@ -148,7 +148,7 @@ def test_a_recipe_without_data_asks_for_some(command):
 
 
 def test_help_and_recipes(command):
-    assert all(verb in command("--help")[1] for verb in entry.VERBS)
+    assert all(verb in command("--help")[1] for verb in verbs.VERBS)
     assert "--label_smoothing" in command("train", "--help")[1]
     assert command("help", "train") == command("train", "--help")
     assert [line.split()[0] for line in command("recipes")[1].splitlines()] == list(RECIPES)
@@ -161,7 +161,7 @@ import sys, jax, optax
 from absl import flags
 from jax._src import xla_bridge
 before = dict(jax.config.values), set(flags.FLAGS)
-import jaxcnn, jaxcnn.cli.main
+import jaxcnn, jaxcnn.cli.verbs
 assert before == (dict(jax.config.values), set(flags.FLAGS))
 assert not xla_bridge.backends_are_initialized()
 assert not {"matplotlib", "PIL", "pooch", "flask", "onnx"} & set(sys.modules)
@@ -174,7 +174,7 @@ def test_a_cache_that_others_can_write_to_is_not_used(tmp_path, monkeypatch):
     monkeypatch.setenv("JAXCNN_CACHE", str(tmp_path))
     (tmp_path / "compiled").mkdir()
     (tmp_path / "compiled").chmod(0o777)
-    entry.use_compilation_cache()
+    verbs.use_compilation_cache()
     assert not jax.config.jax_compilation_cache_dir
 
 

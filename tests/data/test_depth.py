@@ -124,7 +124,7 @@ def test_further_pages_are_spoken_of_every_time(tmp_path, caplog):
     page = Image.new("L", (8, 8))
     page.save(paths[0], save_all=True, append_images=[page])
     data = [jc.load_data(tmp_path) for _ in range(2)][1]
-    jc.read_images(jc.Run.for_data(MODEL, {}, {}, data), tmp_path)
+    jc.read_images(jc.Run(MODEL, {}, {}, data.classes, data.shape), tmp_path)
     assert caplog.text.count(f"Only the first of several pages is read from {paths[0]}.") == 3
 
 

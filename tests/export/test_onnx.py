@@ -12,6 +12,7 @@ import pytest
 import jaxcnn as jc
 from jaxcnn import layers
 from jaxcnn.recipes import RECIPES
+from jaxcnn.training.augment import tta_views
 from tests.helpers import Centre
 
 EVERY_LAYER = [
@@ -51,13 +52,13 @@ def assert_exports(run, path):
 
 def test_every_layer_with_views_and_either_loss(tmp_path):
     used = re.findall(r"\w+(?=\()", "".join(EVERY_LAYER))
-    assert {*used, "Sequential"} == {layer.__name__ for layer in layers.BUILT_IN}
-    views = jc.Augment(shift=1, flip=True).views()
+    assert {*used, "Sequential"} == {*layers.BUILT_IN}
+    views = tta_views(jc.Augment(shift=1, flip=True))
     first, second = (untrained(jc.parse_model(text), (9, 8, 3)) for text in EVERY_LAYER)
     model = assert_exports(first, tmp_path / "a.onnx")
     assert {"Conv", "MaxPool", "AveragePool"} <= {node.op_type for node in model.graph.node}
     assert json.loads({p.key: p.value for p in model.metadata_props}["classes"]) == [*first.classes]
-    assert_exports(replace(second, loss="squared_error", views=views), tmp_path / "b.onnx")
+    assert_exports(replace(second, loss="squared_error", tta=views), tmp_path / "b.onnx")
 
 
 @pytest.mark.parametrize("name", RECIPES)

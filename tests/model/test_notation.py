@@ -30,7 +30,7 @@ def test_a_list_of_layers_over_several_lines_is_a_sequential():
         ("Conv(0, 3)", "maps must be"),
         ("Conv(8, 2.5)", "size must be"),
         ("Conv(2, 3, connections=((0,),))", "2 rows"),
-        ("Dense(2, initializer='xavier')", "'glorot'"),
+        ("Dense(2, initializer='xavier')", "he, glorot"),
         ("Dropout(1)", "rate must be"),
         ("Sequential(3)", "takes layers"),
         ("__import__('os').getcwd()", "neither a layer nor"),

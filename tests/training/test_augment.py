@@ -1,13 +1,18 @@
+from functools import partial
+
 import jax
 import numpy as np
 import pytest
 
 import jaxcnn as jc
+from jaxcnn.training.augment import augment_images
 
 
 def changed(image, count=300, **settings):
     images = np.tile(image.astype(np.float32)[None, :, :, None], (count, 1, 1, 1))
-    return np.asarray(jax.jit(jc.Augment(**settings))(images, jax.random.key(0)))[..., 0]
+    return np.asarray(
+        jax.jit(partial(augment_images, jc.Augment(**settings)))(images, jax.random.key(0))
+    )[..., 0]
 
 
 def where_a_dot_goes(row, column, **settings):

@@ -2,14 +2,14 @@ import jax
 import numpy as np
 import pytest
 
-from jaxcnn.hardware.placement import Placement
+from jaxcnn.run.sharding import Sharding
 from jaxcnn.training import batches
 from jaxcnn.training.batches import Batches
 
 
-def shown(own, first, period, placement):
-    stacks = list(own.stacks(first, 3 * own.per_epoch, period, placement))
-    return [np.concatenate([stack[part][:taken] for _, taken, stack in stacks]) for part in (1, 0)]
+def shown(own, first, period):
+    stacks = list(own.stacks(first, 3 * own.per_epoch, period))
+    return [np.concatenate([stack[part][:taken] for taken, stack in stacks]) for part in range(3)]
 
 
 @pytest.mark.parametrize("streamed", [False, True])
@@ -18,18 +18,20 @@ def test_every_epoch_shows_every_image_once_wherever_it_resumes(seed, streamed, 
     for name, value in {"STREAMED": 0, "WINDOW": 7, "BLOCK": 3}.items() if streamed else ():
         monkeypatch.setattr(batches, name, value)
     count, size, capacity, period = np.random.default_rng(seed).integers(1, 30, 4).tolist()
-    own = Batches(np.arange(count, dtype=np.uint8), np.arange(count), min(size, count), seed, True)
-    placement = Placement((jax.devices()[0],), size + 1, capacity)
-    labels, pixels = shown(own, 0, period, placement)
-    for epoch, images in zip(labels.reshape(3, -1), pixels.reshape(3, -1)):
-        assert sorted(epoch[epoch >= 0]) == list(range(count))
-        assert (images == epoch)[epoch >= 0].all()
+    sharding, numbers = Sharding((jax.devices()[0],), size + 1, capacity), np.arange(count)
+    own = Batches(numbers.astype(np.uint8), numbers, min(size, count), seed, True, sharding)
+    pixels, labels, weights = shown(own, 0, period)
+    assert (pixels == labels).all() and np.allclose(weights.sum(1), 1)
+    for epoch, is_real in zip(labels.reshape(3, -1), weights.reshape(3, -1) > 0):
+        assert sorted(epoch[is_real]) == list(range(count))
     first = seed % len(labels)
-    assert (shown(own, first, 5, placement)[0] == labels[first:]).all()
+    assert (shown(own, first, 5)[1] == labels[first:]).all()
 
 
-def test_a_host_reads_only_its_share(monkeypatch):
-    monkeypatch.setattr("jaxcnn.hardware.placement.is_own", lambda device: device == "ours")
-    own = Batches(np.arange(1, 11, dtype=np.uint8), np.arange(10), 5, seed=0, shuffle=False)
-    _, _, stack = next(own.stacks(0, 2, 2, Placement(("theirs", "ours"), 6, 2)))
-    assert stack.images.tolist() == [[4, 5, 0], [9, 10, 0]] and stack.size.tolist() == [5, 5]
+def test_a_host_reads_only_its_shard(monkeypatch):
+    monkeypatch.setattr("jaxcnn.run.sharding.is_local", lambda device: device == "ours")
+    sharding = Sharding(("theirs", "ours"), 3, 2)
+    own = Batches(np.arange(1, 11, dtype=np.uint8), np.arange(10), 5, 0, False, sharding)
+    _, stack = next(own.stacks(0, 2, 2))
+    assert stack.images[:, :2].tolist() == [[4, 5], [9, 10]]
+    assert np.allclose(stack.weights, [0.2, 0.2, 0])

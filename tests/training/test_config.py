@@ -3,31 +3,32 @@ import numpy as np
 import pytest
 
 import jaxcnn as jc
+from jaxcnn.config import DEFAULT_RATES
 from jaxcnn.recipes import RECIPES
-from jaxcnn.training.config import OPTIMIZERS
 from jaxcnn.training.history import History
-from jaxcnn.training.optimizers import make_optimizer, make_schedule
+from jaxcnn.training.optimizers import make_schedule, optimizer_for
 from tests.helpers import random_data
 
 
 @pytest.mark.parametrize(("name", "last"), [("constant", 2), ("linear", 0.025), ("cosine", 0.001)])
 def test_schedules(name, last):
-    rates = np.asarray(make_schedule(name, 2.0, warmup=0.2, steps=100)(np.arange(100)))
+    rates = 2 * np.asarray(make_schedule(name, warmup=0.2, steps=100)(np.arange(100)))
     assert rates[0] == pytest.approx(0.1) and rates[20] == 2 and (rates > 0).all()
     assert rates[-1] == pytest.approx(last, abs=0.001)
 
 
-@pytest.mark.parametrize("name", OPTIMIZERS)
+@pytest.mark.parametrize("name", DEFAULT_RATES)
 def test_weight_decay_spares_biases(name):
     layer = {"w": np.ones((2, 2), np.float32), "b": np.ones(2, np.float32)}
     params = {"dense1": layer, "dense2": layer}
-    optimizer = make_optimizer(name, lambda step: 0.1, 0.9, weight_decay=0.5, hidden={"dense2"})
+    optimizer = optimizer_for(jc.Config(jc.Sequential(*[jc.Dense(2)] * 3), name), steps=1)
+    state = optimizer.init(params)._replace(hyperparams={"learning_rate": 0.1, "weight_decay": 0.5})
     zeros = jax.tree.map(np.zeros_like, params)
-    updates, _ = jax.jit(optimizer.update)(zeros, optimizer.init(params), params)
+    updates, _ = jax.jit(optimizer.update)(zeros, state, params)
     assert np.allclose(updates["dense2"]["w"], -0.05) and not updates["dense2"]["b"].any()
 
 
-@pytest.mark.parametrize("name", OPTIMIZERS)
+@pytest.mark.parametrize("name", DEFAULT_RATES)
 def test_each_optimiser_learns(name):
     model = jc.parse_model("Standardize(), Conv(8, 3), Relu(), Conv(8, 3), Relu(), Dense(3)")
     run = jc.train(jc.Config(model, epochs=150).override(optimizer=name), random_data())
@@ -35,7 +36,7 @@ def test_each_optimiser_learns(name):
 
 
 def test_another_optimiser_brings_its_own_rate_unless_one_is_given():
-    assert jc.recipe("fast", optimizer="adam").learning_rate == OPTIMIZERS["adam"]
+    assert jc.recipe("fast", optimizer="adam").learning_rate == DEFAULT_RATES["adam"]
     assert jc.recipe("fast", optimizer="adam", learning_rate=0.5).learning_rate == 0.5
 
 
@@ -72,5 +73,5 @@ def test_layers_to_freeze_may_be_a_list(mini, digits):
 
 
 def test_a_record_of_several_epochs_has_their_best_validation_accuracy():
-    history = History.empty(400).with_validation(1, 0.9).with_validation(2, 0.5)
-    assert history.records(2, per_epoch=1)[0].validation_accuracy == 0.9
+    history = History.empty(400, 1).with_validation(1, 0.9).with_validation(2, 0.5)
+    assert history.records(2)[0].validation_accuracy == 0.9

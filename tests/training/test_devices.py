@@ -8,16 +8,13 @@ import time
 from functools import partial
 
 import jax
-import numpy as np
 import pytest
 
 import jaxcnn as jc
-from jaxcnn.hardware.placement import Placement
-from jaxcnn.jobs.train import make_trainer
 from jaxcnn.recipes import RECIPES
+from jaxcnn.run.sharding import Sharding
 from jaxcnn.training import step
-from jaxcnn.training.start import first_carry
-from tests.helpers import assert_close, random_data
+from tests.helpers import assert_close, random_data, step_arguments
 
 SETTINGS = {
     "model": jc.parse_model("Conv(4, 3, bias=False), BatchNorm(), Tanh(), Dropout(0.2), Dense(5)"),
@@ -86,14 +83,9 @@ def test_two_hosts_match_one(model, tmp_path):
 def test_every_recipe_lowers_for_accelerators_with_native_convolutions(name, monkeypatch):
     data = random_data(count=4, shape=RECIPES[name].made_for.shape, classes=2)
     config = jc.recipe(name, data, finetune=name == "resnet18").override(init_from=None)
-    # Shapes are enough, so nothing is compiled.
-    monkeypatch.setattr("jaxcnn.training.trainer.first_weights", lambda *_: ({}, {}))
-    monkeypatch.setattr(Placement, "on_cpu", False)
-    trainer = make_trainer(config, data, ())
-    weights = jax.eval_shape(lambda: jc.init(config.model, jax.random.key(0), data.shape))
-    carry = first_carry.eval_shape(trainer.program, *weights, trainer.knobs)
-    steps = jax.jit(partial(step.train_steps, trainer.program))
-    arguments = carry, next(trainer.stacks(0, True))[2], 0, 1, np.uint32(0)
+    monkeypatch.setattr(Sharding, "on_cpu", False)
+    program, *arguments = step_arguments(config, data)
+    steps = jax.jit(partial(step.train_steps, program, 1))
     text = jax.export.export(steps, platforms=("cuda", "tpu"))(*arguments).mlir_module()
     convolutions = repr(config.model).count("Conv(")
     assert (

@@ -7,7 +7,7 @@ import optax
 import pytest
 
 import jaxcnn as jc
-from jaxcnn.training import features
+from jaxcnn.training import setup
 from tests.helpers import Centre, assert_close, random_data
 
 TINY = jc.parse_model("Conv(4, 3), Relu(), MaxPool(2), Dense(3)")
@@ -74,8 +74,8 @@ def test_weight_averaging_follows_its_formula():
     )
     expected = 0
     for step, now in enumerate(seen):
-        share = max(0.3, 10 / (step + 10))
-        expected = (1 - share) * expected + share * np.asarray(now.run.params["dense1"]["w"])
+        rate = max(0.3, 10 / (step + 10))
+        expected = (1 - rate) * expected + rate * np.asarray(now.run.params["dense1"]["w"])
     assert_close(run.params["dense1"]["w"], expected)
 
 
@@ -113,7 +113,7 @@ def test_divergence_names_the_step():
         (jc.Dense(4), {}, r"dense1, gives shape \(4,\), but the data has 3 classes"),
         (jc.Conv(3, 3), {}, r"conv1, gives shape \(4, 4, 3\)"),
         (jc.parse_model("Dense(20000000), Dense(3)"), {}, "800,000,003 parameters"),
-        (TINY, {"epochs": 0}, "epochs must be above 0"),
+        (TINY, {"epochs": 0}, "epochs must be a number above 0"),
         (TINY, {"batch_size": 2.5}, "batch_size must be"),
         (TINY, {"loss": "hinge"}, "cross_entropy or squared_error"),
         ("Dense(3)", {}, "A model is a layer"),
@@ -147,7 +147,7 @@ def test_computing_frozen_features_once_changes_nothing(monkeypatch):
         ).params
 
     once = weights()
-    monkeypatch.setattr(features, "MOST_FEATURES", 0)
+    monkeypatch.setattr(setup, "MOST_FEATURES", 0)
     assert_close(once, weights())
 
 

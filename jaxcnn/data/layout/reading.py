@@ -7,7 +7,6 @@ names. Splits come from a column, else from the name of a table, else from that 
 import logging
 import re
 from collections import defaultdict
-from pathlib import Path
 
 import numpy as np
 
@@ -30,8 +29,8 @@ from jaxcnn.data.layout.tables import PictureTable, read_picture_table
 from jaxcnn.data.manifest import Choices, Manifest
 from jaxcnn.data.table import TABLES
 from jaxcnn.data.words import split_in
-from jaxcnn.errors import DataError
-from jaxcnn.hints import did_you_mean_path
+from jaxcnn.errors import DataError, did_you_mean_path
+from jaxcnn.files import as_path
 
 log = logging.getLogger(__name__)
 
@@ -92,7 +91,7 @@ def _named(files: list[File], choices: Choices) -> File | None:
     """The table that `labels` names: from the working folder, or else inside the source."""
     if choices.labels is None or choices.labels in KEYWORDS:
         return None
-    path = Path(choices.labels).expanduser()
+    path = as_path(choices.labels)
     if path.is_file():
         inside = (own for own in files if own.name == path.name and own.content is None)
         return next((own for own in inside if path.samefile(str(own))), File.at(path))

@@ -1,0 +1,1 @@
+"""`fit`, `train`, `sweep` and `recipe`: the one place that joins data, recipes and training."""

@@ -1,0 +1,148 @@
+"""Training one run, in memory or into a folder from which it can be resumed."""
+
+import logging
+import timeit
+import zlib
+from collections.abc import Iterator
+from contextlib import contextmanager
+from typing import Any
+
+import jax
+import numpy as np
+import optax
+
+from jaxcnn.api.transfer import data_to_resume, pretrained_for
+from jaxcnn.config import Augment, Config
+from jaxcnn.data.dataset import Dataset, require_dataset
+from jaxcnn.data.labels import listing
+from jaxcnn.errors import Error, require_type
+from jaxcnn.files import PathLike, as_path
+from jaxcnn.layers import Layer
+from jaxcnn.model.core import Tree
+from jaxcnn.model.summary import summarize
+from jaxcnn.run.run import Run
+from jaxcnn.run.saving import check_savable, layer_types, load
+from jaxcnn.training.checkpoints import CheckpointManager
+from jaxcnn.training.loop import Callback, Trainer, train_loop
+from jaxcnn.training.setup import Setup
+
+log = logging.getLogger(__name__)
+
+_OF_TRAIN = "callback", "out", "resume", "checkpoint_seconds", "params", "state", "tuned"
+
+
+def fit(
+    model: Layer,
+    data: Dataset,
+    optimizer: optax.GradientTransformation,
+    *,
+    augment: Augment = Augment(),  # noqa: B008
+    **options: Any,
+) -> Run:
+    """Train a model with an optimiser from optax, printing nothing.
+
+    Args:
+        model: A layer that ends in one output for each class.
+        data: The images, as from `load_data`.
+        optimizer: Any optax optimiser.
+        augment: How training images are changed at random.
+        **options: Any field of `Config` that is not the optimiser's, such as `epochs`,
+            `batch_size`, `seed`, `loss` or `patience`; and any keyword of `train`, such as
+            `callback`, `params` or `out`.
+
+    >>> import jaxcnn as jc
+    >>> data = jc.load_data("digits5x5")
+    >>> run = fit(jc.Dense(5), data, optax.adam(0.1), epochs=30)
+    >>> jc.evaluate(run, data.test).accuracy
+    1.0
+    """
+    require_type(optimizer, optax.GradientTransformation, "optax.adam(1e-3)")
+    require_type(augment, Augment, "jc.Augment(shift=2, flip=True)")
+    keywords = {name: options.pop(name) for name in _OF_TRAIN if name in options}
+    return train(Config(model, optimizer).override(**vars(augment) | options), data, **keywords)
+
+
+def train(
+    config: Config,
+    data: Dataset,
+    callback: Callback | None = None,
+    *,
+    out: PathLike | None = None,
+    resume: bool = False,
+    checkpoint_seconds: float | None = None,
+    params: Tree | None = None,
+    state: Tree | None = None,
+    tuned: bool | None = None,
+) -> Run:
+    """Train as a `Config` says, printing nothing.
+
+    Args:
+        config: The model and every option, as from `recipe`.
+        data: The images, as from `load_data`.
+        callback: Gets a `Progress` every few seconds, and at the end of up to 100 epochs.
+        out: A folder in which to save the run, and its checkpoints meanwhile.
+        resume: Whether to go on with the run in `out`, if there is one.
+        checkpoint_seconds: The time between checkpoints. Default: 30, or more on a slow disk.
+        params: Initial parameters for some or all layers, by layer name.
+        state: Their initial state.
+        tuned: As for `apply`.
+    """
+    check_arguments(config, data, out)
+    folder = None if out is None else as_path(out)
+    data = data_to_resume(folder, data) if folder and resume else data
+    settings = data.settings | config.to_dict()
+    manager = CheckpointManager(folder, settings, resume, checkpoint_seconds)
+    with manager, watching_memory():
+        if manager.is_finished:
+            log.info("This run is finished already.")
+            return load(manager.folder, layer_types(config.model))
+        announce(setup := Setup(config, *pretrained_for(config, data, params, state), tuned))
+        trainer = Trainer(setup, config, manager)
+        if folder and not _hosts_agree((trainer.now.step, config.to_dict(), data.fingerprints)):
+            raise Error("The hosts differ in their flags, their data or what they find in --out.")
+        train_loop([trainer], callback)
+        return trainer.finish()
+
+
+def check_arguments(config: Config, data: Dataset, out: PathLike | None) -> None:
+    require_type(config, Config, 'jc.Config(model, epochs=3) or jc.recipe("fast", data)')
+    require_dataset(data)
+    if out is not None:
+        check_savable(config.model)
+
+
+def announce(setup: Setup, runs: int = 1) -> None:
+    """Log what is to be trained, and roughly how long this CPU will take."""
+    if not log.isEnabledFor(logging.INFO):
+        return
+    data, epochs = setup.data, setup.config.epochs
+    count, shape = len(data.train), "×".join(map(str, data.shape))
+    classes = f"{len(data.classes)} classes: {listing(data.classes)}"
+    log.info(f"{data.source or 'Data'}: {count:,} training images of {shape} in {classes}.")
+    work = 3 * epochs * runs * setup.head.work  # A step costs about three forward passes.
+    work += summarize(setup.backbone, data.shape).work if setup.backbone else 0
+    matrix = np.ones((384, 384), np.float32)
+    seconds = count * work * min(timeit.repeat(lambda: matrix @ matrix, number=1)) / 384**3
+    time = f"{seconds / 60:.0f} min" if seconds > 100 else f"{max(float(f'{seconds:.1g}'), 1):g} s"
+    log.info(
+        f"Training {setup.parameters:,} parameters for {epochs:g} epoch{'s' * (epochs != 1)} should"
+        f" take {'about' if setup.program.sharding.on_cpu else 'at most'} {time} once compiled."
+    )
+
+
+@contextmanager
+def watching_memory() -> Iterator[None]:
+    try:
+        yield
+    except (MemoryError, jax.errors.JaxRuntimeError) as error:
+        if getattr(error, "error_code_string", "RESOURCE_EXHAUSTED") != "RESOURCE_EXHAUSTED":
+            raise
+        raise Error("Memory ran out. Try a smaller model, batch size or image size.") from None
+
+
+def _hosts_agree(value: object) -> bool:
+    if jax.process_count() == 1:
+        return True
+    from jax.experimental.multihost_utils import process_allgather
+
+    return len({*process_allgather(np.uint32(zlib.crc32(repr(value).encode()))).tolist()}) == 1

@@ -1,0 +1,109 @@
+"""The verbs that show or convert one network."""
+
+import re
+from pathlib import Path
+from typing import Annotated
+
+import jaxcnn as jc
+from jaxcnn.cli.flags import GroupColumn, Handwriting, LabelColumn, Labels, Text, UsageError
+from jaxcnn.cli.job import Recipe
+from jaxcnn.cli.predict import open_run, run_folder
+from jaxcnn.errors import printable
+from jaxcnn.options import whole
+from jaxcnn.tables import format_table
+
+
+def explain(
+    run: str,
+    image: Text = None,
+    *,
+    label: Annotated[
+        Text, "The class to take as right. Default: the image's, or the answer."
+    ] = None,
+    output: Annotated[Text, "A folder for the pictures. Default: RUN/explain."] = None,
+    handwriting: Handwriting = None,
+) -> None:
+    """Draw one image's way through a network, and the gradient's way back.
+
+    Usage: jaxcnn explain RUN [IMAGE] [--label=CLASS] [--output=DIR]
+
+    With no IMAGE, it takes a test image of the run's data.
+    """
+    trained = open_run(run, handwriting)
+    seen = jc.explain(trained, image, label)
+    if image and trained.preprocess.is_blank(seen.image[None])[0]:
+        raise jc.Error(f"{image}: It is blank. To explain it even so, add --nohandwriting.")
+    count = seen.save(folder := output or run_folder(run) / "explain")
+    answer = printable(trained.classes[seen.probabilities.argmax()])
+    print(f"The answer is {answer}, with {seen.probabilities.max():.1%}.")
+    print(f"Wrote {count} pictures to {folder}; begin with 000-overview.png.")
+
+
+def draw(
+    run: str,
+    *,
+    port: Annotated[int, whole(0, 65535), "The port to listen on. Default: any free one."] = 0,
+    handwriting: Handwriting = None,
+) -> None:
+    """Serve a page on which to draw and watch every layer answer.
+
+    Usage: jaxcnn draw RUN [--port=N]
+
+    Only this computer can reach it. Ctrl-C stops it.
+    """
+    jc.draw(open_run(run, handwriting), port, Path(run).resolve().name)
+
+
+def export(
+    run: str, *, output: Annotated[Text, "A new file. Default: RUN/model.onnx."] = None
+) -> None:
+    """Write a run as an ONNX model, and check that in ONNX Runtime.
+
+    Usage: jaxcnn export RUN [--output=FILE.onnx]
+    """
+    trained, path = jc.load(run), output or run_folder(run) / "model.onnx"
+    print(f"Wrote {path}. ONNX Runtime agrees with predict to {jc.export_onnx(trained, path):.0e}.")
+    if trained.preprocess.pen:
+        print("It takes images in the training images' form; redrawing handwriting is not in it.")
+
+
+def summary(
+    run: Text = None,
+    *,
+    recipe: Recipe = None,
+    model: Annotated[jc.Layer | None, "The network, as for train."] = None,
+    data: Annotated[Text, "Fit the recipe and the input to this data."] = None,
+    input_shape: Annotated[Text, "Height,width,channels. Default: the data's or recipe's."] = None,
+    labels: Labels = None,
+    label_column: LabelColumn = None,
+    group_column: GroupColumn = None,
+) -> None:
+    """Show each layer's output shape, parameters and multiply-adds.
+
+    Usage: jaxcnn summary RUN | --recipe=NAME | --model=EXPR [--data=NAME|PATH]
+    """
+    table: dict = {"labels": labels, "label_column": label_column, "group_column": group_column}
+    if run is not None:
+        if any([recipe, model, data, input_shape, *table.values()]):
+            raise UsageError("Give a run or flags, not both.")
+        trained = jc.load(run)
+        print(jc.summarize(trained.model, trained.input_shape))
+        return
+    loaded = None if data is None else jc.load_data_for(recipe, data, **table)
+    shape = (loaded or jc.RECIPES[recipe or "fast"].made_for).shape
+    if input_shape is not None:
+        if not re.fullmatch(r" *\d{1,9}( *, *\d{1,9}){2} *", input_shape):
+            raise UsageError(f"--input_shape is like 28,28,1, not {input_shape}.")
+        shape = tuple(map(int, input_shape.split(",")))
+    print(jc.summarize(model or jc.recipe(recipe, loaded).model, shape))
+
+
+def recipes(name: Text = None) -> None:
+    """List the recipes, or print one as a flagfile.
+
+    Usage: jaxcnn recipes [NAME]
+    """
+    if name is None:
+        print(format_table([(name, own.description) for name, own in jc.RECIPES.items()], "<<"))
+    else:
+        print(f"--recipe={name}", *jc.recipe(name).flags, sep="\n")

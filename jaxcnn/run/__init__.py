@@ -1,0 +1,1 @@
+"""A trained run: predicting with it, scoring it, saving and loading it."""

@@ -1,0 +1,94 @@
+"""What a run, or several as an ensemble, says of arrays or files."""
+
+import os
+from collections.abc import Sequence
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+
+from jaxcnn.data.inputs import Inputs, find_inputs, prepare_inputs
+from jaxcnn.data.labels import listing
+from jaxcnn.data.split import Split
+from jaxcnn.errors import RunError
+from jaxcnn.files import PathLike
+from jaxcnn.run.run import Run
+
+Runs = Run | Sequence[Run]
+
+
+def predict(run: Runs, images: Any) -> np.ndarray:
+    """The probability of each of `run.classes`, in a row for each image.
+
+    Args:
+        run: A run; or several, which are averaged, with the classes in the first one's order.
+        images: N×H×W or NHWC, on the scale of the training images; a single image is a batch of
+            one. Or a split, a path, a list of paths, or the result of `read_images`.
+    """
+    if isinstance(run, Run) and isinstance(images, np.ndarray):
+        return run.probabilities(prepared(run, images))
+    runs = members(run)
+    images = _read_paths(runs, images)
+    return averaged(runs, [images] * len(runs))
+
+
+def read_images(
+    run: Runs, *sources: PathLike, several: bool = False, strict: bool = True
+) -> Inputs:
+    """Read unlabelled images, and prepare them as the run's training images were.
+
+    Args:
+        run: The run that is to take them, or several as an ensemble.
+        *sources: The paths of pictures, folders, archives, tables and arrays.
+        several: Whether each picture is a page, on which each separate symbol becomes an image.
+        strict: Whether a file that cannot be read is an error. Otherwise it is left out, and
+            named in the result's `errors`.
+    """
+    ways, found = dict.fromkeys(own.preprocess for own in members(run)), find_inputs(sources)
+    each = [prepare_inputs(way, *found, several, strict) for way in ways]
+    # An array may have the shape of only some of the runs.
+    errors = [{*inputs.errors} for inputs in each]
+    if disputed := set.union(*errors) - set.intersection(*errors):
+        raise RunError(min(disputed))
+    return replace(each[0], prepared={way: inputs.images for way, inputs in zip(ways, each)})
+
+
+def members(runs: Runs) -> Sequence[Run]:
+    """A run, or several that agree in their classes, as a list."""
+    if isinstance(runs, Run):
+        return [runs]
+    if not isinstance(runs, Sequence) or not runs or not all(isinstance(x, Run) for x in runs):
+        raise RunError("Give a run, as from jc.fit or jc.load, or a list of them.")
+    for run in runs:
+        if odd := sorted({*run.classes} ^ {*runs[0].classes}):
+            raise RunError(f"These runs make no ensemble: not all know {listing(odd)}.")
+    return runs
+
+
+def averaged(runs: Sequence[Run], inputs: Sequence[Any]) -> np.ndarray:
+    """The mean of the runs' probabilities, each for its own images."""
+    total: Any = 0
+    for run, images in zip(runs, inputs):
+        position = {name: index for index, name in enumerate(run.classes)}
+        total += run.probabilities(prepared(run, images))[:, [position[x] for x in runs[0].classes]]
+    return np.asarray(total / len(runs))
+
+
+def prepared(run: Run, images: Any) -> np.ndarray:
+    """An array, a split or images that were read, as the run takes them."""
+    preprocess = run.preprocess
+    if isinstance(images, Inputs):
+        return preprocess.checked(images.prepared.get(preprocess, images.images))
+    if isinstance(images, Split):
+        return preprocess.checked(images.rescaled(preprocess.value_range, preprocess.dtype).images)
+    images = np.asarray(images)
+    if images.shape in (run.input_shape, run.input_shape[:2]):
+        images = images[None]
+    is_ready = images.dtype == np.uint8 and preprocess.dtype == "uint8"
+    return images if is_ready and images.shape[1:] == run.input_shape else preprocess.arrays(images)
+
+
+def _read_paths(run: Runs, images: Any) -> Any:
+    items = images if isinstance(images, list | tuple) else [images]
+    are_paths = items and all(isinstance(item, str | os.PathLike) for item in items)
+    return read_images(run, *items) if are_paths else images

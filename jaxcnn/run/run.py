@@ -1,0 +1,101 @@
+"""What training gives."""
+
+import operator
+from dataclasses import dataclass, field, replace
+from math import prod
+from typing import Any
+
+import jax
+import numpy as np
+
+from jaxcnn.data.dataset import Dataset, require_dataset
+from jaxcnn.data.handwriting.pen import Pen
+from jaxcnn.data.labels import listing
+from jaxcnn.data.preprocess import Preprocess
+from jaxcnn.data.record import TrainingRecord
+from jaxcnn.errors import ModelError
+from jaxcnn.layers import Layer, Shape
+from jaxcnn.model.core import Tree, check_fit
+from jaxcnn.model.summary import summarize
+from jaxcnn.options import flag_lines
+from jaxcnn.run.forward import NO_TTA, Forward, Probabilities, View
+
+Settings = dict[str, Any]  # the options of the data and of the `Config`, as values that suit JSON
+_EIGHT_BITS = Preprocess(())
+
+
+@dataclass(frozen=True)
+class Metrics:
+    """The mean training loss and accuracy over the steps since the previous record."""
+
+    step: int
+    epoch: float
+    loss: float
+    accuracy: float
+    validation_accuracy: float | None = None  # if it was measured meanwhile
+
+
+@dataclass(frozen=True, eq=False)
+class Run:
+    """A trained model. Its logits are `apply(model, params, state, preprocess.scale(images))`."""
+
+    model: Layer
+    params: Tree = field(repr=False)  # by layer name
+    state: Tree = field(repr=False)
+    classes: tuple[str, ...]
+    input_shape: Shape
+    loss: str = "cross_entropy"  # which says how outputs become probabilities
+    tta: tuple[View, ...] = NO_TTA  # the shifts and flips that predictions are averaged over
+    history: tuple[Metrics, ...] = field(default=(), repr=False)
+    seconds: float = 0.0  # of training, without compiling
+    settings: Settings = field(default_factory=dict, repr=False)  # how it was trained
+    preprocess: Preprocess = _EIGHT_BITS  # Its shape is always set to `input_shape`.
+    record: TrainingRecord | None = field(default=None, repr=False)  # of its training pictures
+    _cache: dict[str, Any] = field(default_factory=dict, init=False, repr=False)
+
+    def __post_init__(self) -> None:
+        object.__setattr__(self, "preprocess", replace(self.preprocess, shape=self.input_shape))
+
+    def __getstate__(self) -> dict[str, Any]:
+        return vars(self) | {"_cache": {}}  # Compiled programs cannot be copied.
+
+    @staticmethod
+    def for_data(model: Layer, params: Tree, state: Tree, data: Dataset) -> "Run":
+        """Make a run of the `params` and `state` of a `model` that you have trained on `data`."""
+        check_outputs(model, data)
+        check_fit(model, params, state, data.shape)
+        known: dict[str, Any] = {"preprocess": data.preprocess, "record": data.record}
+        return Run(model, params, state, data.classes, data.shape, **known)
+
+    @property
+    def flags(self) -> tuple[str, ...]:
+        """The lines of a flagfile that repeats the run."""
+        return flag_lines(self.settings)
+
+    def with_handwriting(self, redraw: bool) -> "Run":
+        """A copy that does or does not `redraw` pictures as MNIST's digits are."""
+        pen = self.preprocess.pen or Pen(box=max(1, round(min(self.input_shape[:2]) * 20 / 28)))
+        return replace(self, preprocess=replace(self.preprocess, pen=pen if redraw else None))
+
+    def probabilities(self, images: np.ndarray) -> np.ndarray:
+        """As `predict`, for NHWC `images` that are prepared already."""
+        arrays, cache = jax.tree.leaves((self.params, self.state)), self._cache
+        if cache and all(map(operator.is_, arrays, cache["arrays"])):
+            return cache["forward"](images)
+        check_fit(self.model, self.params, self.state, self.input_shape)
+        outputs = Probabilities(self.preprocess.kept_range, self.loss, self.tta)
+        forward = Forward(self.model, self.params, self.state, self.input_shape, outputs)
+        if all(isinstance(array, jax.Array) for array in arrays):  # NumPy's can change unnoticed.
+            cache.update(arrays=arrays, forward=forward)
+        return forward(images)
+
+
+def check_outputs(model: Layer, data: Dataset) -> None:
+    """Refuse a model that does not give one output for each class."""
+    require_dataset(data)
+    last, count = summarize(model, data.shape)[-1], len(data.classes)
+    if not last.output_shape[-1:] == (prod(last.output_shape),) == (count,):
+        raise ModelError(
+            f"The last layer, {last.node.name}, gives shape {last.output_shape}, but the data has "
+            f"{count} classes ({listing(data.classes)}). End the model with Dense({count})."
+        )

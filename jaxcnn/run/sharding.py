@@ -1,0 +1,165 @@
+"""The devices that there are, and how a batch is sharded among them.
+
+XLA can spread each operation over a CPU's cores, but then the data moves between their caches at
+every operation. It is faster to treat each core as a device with its own shard of the batch. The
+program is still written for the whole batch: the compiler inserts the sums across devices, so
+batch norm, dropout and a user's own layer mean what they do on one device.
+"""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from functools import cache
+from math import prod
+from typing import Any
+
+import jax
+import numpy as np
+from jax.sharding import Mesh, NamedSharding, PartitionSpec
+from jaxlib import xla_client
+
+from jaxcnn.model.summary import Summary
+from jaxcnn.ops.tuned import BATCH
+
+# Each call touches fresh memory, so calls should be long; but progress and checkpoints wait.
+WORK_PER_CALL = 48_000_000_000  # multiply-adds for each core: two or three seconds
+BYTES_PER_CALL = 4_000_000
+# The activations that a device works on at a time. On a CPU, more would fall out of the cache.
+CORE_ACTIVATIONS = 1_000_000
+ACCELERATOR_ACTIVATIONS = 200_000_000
+
+# Compiler options for a program that runs once or twice, on a few images.
+QUICK_TO_COMPILE = {"xla_backend_optimization_level": 0}
+# A small network's kernels take less time to run than to launch. With convolutions and loops
+# added to what XLA may record in a CUDA graph, a whole call is one launch.
+_CUDA_GRAPHS = {
+    "xla_gpu_enable_command_buffer": "FUSION,CUBLAS,CUBLASLT,CUDNN,CUSTOM_CALL,"
+    "DYNAMIC_SLICE_FUSION,CONVOLUTION,WHILE",
+    "xla_gpu_graph_min_graph_size": 1,
+}
+# XLA aborts the process when one core has waited 40 s for another, as after Ctrl-Z or sleep.
+_NO_TIMEOUT = {"xla_cpu_collective_call_terminate_timeout_seconds": 1_000_000}
+# Splitting a loop among threads only costs time when they are all busy.
+_SERIAL: dict[str, Any] = {"xla_disable_hlo_passes": "cpu-parallel-task-assigner"}
+
+
+@dataclass(frozen=True)
+class Sharding:
+    """Each compiled call takes a stack of batches, and each device takes a shard of each batch."""
+
+    devices: tuple[Any, ...]
+    shard_size: int
+    batches_per_call: int = 1
+
+    @property
+    def batch_size(self) -> int:
+        """With any padding."""
+        return self.shard_size * len(self.devices)
+
+    @property
+    def on_cpu(self) -> bool:
+        return self.devices[0].platform == "cpu"
+
+    @property
+    def local_rows(self) -> slice:
+        """The part of each batch that is for this host's devices."""
+        places = [place for place, device in enumerate(self.devices) if is_local(device)]
+        return slice(places[0] * self.shard_size, (places[-1] + 1) * self.shard_size)
+
+    def jit(self, function: Callable, replicate_results: bool = False) -> Callable:
+        if len(self.devices) == 1:
+            is_gpu = self.devices[0].platform == "gpu"
+            return jax.jit(function, compiler_options=_CUDA_GRAPHS if is_gpu else None)
+
+        def on_mesh(*arguments: Any) -> Any:
+            with jax.sharding.use_abstract_mesh(_named(self.devices).mesh.abstract_mesh):
+                return function(*arguments)
+
+        options = _NO_TIMEOUT | (_SERIAL if len(self.devices) >= core_count() else {})
+        results: Any = {"out_shardings": _named(self.devices)} if replicate_results else {}
+        return jax.jit(on_mesh, compiler_options=options if self.on_cpu else None, **results)
+
+    def replicate(self, tree: Any) -> Any:
+        """Put a copy of the arrays on every device."""
+        return _put(tree, _named(self.devices))
+
+    def shard(self, tree: Any) -> Any:
+        """Give each device its part of arrays of shape (batches, local rows, ...)."""
+        return _put(tree, _named(self.devices, None, BATCH))
+
+
+def for_prediction(model: Summary, count: int) -> Sharding:
+    """A few images make one batch, whose size is a power of two so that few sizes compile."""
+    devices = local_devices()
+    on_cpu = devices[0].platform == "cpu"
+    room = CORE_ACTIVATIONS // 2 if on_cpu else ACCELERATOR_ACTIVATIONS
+    # Large weights do not stay in the cache either, so each reading must serve several images.
+    shard = max(1, min(max(room, model.parameters) // model.activations, 4096))
+    if count <= shard:
+        # A synchronous device, since waking another thread takes as long as a small image.
+        device = _cpu_devices(1, asynchronous=False) if on_cpu else devices[:1]
+        return Sharding(device, min(shard, 1 << (count - 1).bit_length()))
+    if not on_cpu:
+        return Sharding(devices, shard)
+    values = shard * core_count() * prod(model[0].input_shape)
+    return Sharding(
+        cores(core_count()), shard, min(batches_per_call(values, shard * model.work), 24)
+    )
+
+
+def batches_per_call(batch_bytes: int, work_per_core: int) -> int:
+    # At least 16, unless their images would take very much memory.
+    fitting = min(max(BYTES_PER_CALL // batch_bytes, 16), 16 * BYTES_PER_CALL // batch_bytes)
+    return max(1, min(fitting, WORK_PER_CALL // max(work_per_core, 1), 4096))
+
+
+def padded(array: np.ndarray, length: int) -> np.ndarray:
+    """The array with zeros after its last row."""
+    if len(array) == length:
+        return array
+    return np.concatenate([array, np.zeros((length - len(array), *array.shape[1:]), array.dtype)])
+
+
+def all_devices() -> tuple[Any, ...]:
+    """Those of every host, host by host; or the one that `jax.default_device` names."""
+    chosen = jax.config.jax_default_device  # type: ignore[attr-defined]
+    if isinstance(chosen, jax.Device):
+        return (chosen,)
+    return tuple(sorted(jax.devices(chosen), key=lambda device: (device.process_index, device.id)))
+
+
+def local_devices() -> tuple[Any, ...]:
+    return tuple(filter(is_local, all_devices()))
+
+
+def is_local(device: Any) -> bool:
+    return bool(device.process_index == device.client.process_index())
+
+
+def core_count() -> int:
+    """The cores that this process may use, given its affinity and a container's CPU quota."""
+    import loky
+
+    return int(loky.cpu_count())
+
+
+def cores(count: int) -> tuple[Any, ...]:
+    """So many of the CPU's cores, each as a device."""
+    return local_devices()[:1] if count == 1 else _cpu_devices(core_count(), True)[:count]
+
+
+@cache
+def _cpu_devices(count: int, asynchronous: bool) -> tuple[Any, ...]:
+    # A client of our own: JAX's has one CPU device, unless an option was set before it started.
+    client: Any = xla_client.make_cpu_client(asynchronous=asynchronous, num_devices=count)
+    return tuple(client.devices())
+
+
+@cache
+def _named(devices: tuple[Any, ...], *axes: str | None) -> NamedSharding:
+    return NamedSharding(Mesh(np.array(devices), (BATCH,)), PartitionSpec(*axes))
+
+
+def _put(tree: Any, sharding: NamedSharding) -> Any:
+    if sharding.is_fully_addressable:
+        return jax.device_put(tree, sharding)
+    return jax.make_array_from_process_local_data(sharding, jax.tree.map(np.asarray, tree))

@@ -1,1 +1,0 @@
-"""Runs on disk: finished ones, and the checkpoints of those in training."""

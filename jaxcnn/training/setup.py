@@ -1,0 +1,119 @@
+"""What follows from a config and its data before the first step. A sweep's members share it."""
+
+from dataclasses import replace
+from math import ceil, prod
+from typing import NamedTuple
+
+import jax
+import numpy as np
+
+from jaxcnn.config import Augment, Config
+from jaxcnn.data.dataset import Dataset
+from jaxcnn.data.images import UNIT, scaled
+from jaxcnn.data.record import TrainingRecord
+from jaxcnn.errors import Error, ModelError
+from jaxcnn.model.backbone import split_frozen, with_frozen
+from jaxcnn.model.core import Tree, init_missing
+from jaxcnn.model.summary import summarize
+from jaxcnn.run.forward import NO_TTA, Forward, Outputs, Probabilities
+from jaxcnn.run.run import Run, check_outputs
+from jaxcnn.training.augment import tta_views
+from jaxcnn.training.batches import count_steps, sample
+from jaxcnn.training.optimizers import optimizer_for
+from jaxcnn.training.sharding import for_training
+from jaxcnn.training.statistics import adapted, recalibrated
+from jaxcnn.training.step import Program, TrainState
+
+MOST_PARAMETERS, MOST_STEPS, MOST_FEATURES = 500_000_000, 2_000_000_000, 250_000_000
+
+
+class Pretrained(NamedTuple):
+    """Initial weights for some or all layers, and the record of the run that they come from."""
+
+    params: Tree
+    state: Tree
+    record: TrainingRecord | None = None
+
+
+class Setup:
+    """The step trains the `head`. A frozen `backbone` before it is run only once on each image."""
+
+    def __init__(self, config: Config, data: Dataset, given: Pretrained, tuned: bool | None):
+        check_outputs(config.model, data)
+        self.config, self.data, self.given = config, data, given
+        self.steps = count_steps(len(data.train), config.batch_size, config.epochs)
+        self.batch_size = min(config.batch_size, len(data.train))
+        if self.steps > MOST_STEPS:
+            raise Error(f"Training takes at most {MOST_STEPS:,} steps. Give fewer epochs.")
+
+        model = with_frozen(config.model, config.freeze)
+        self.backbone, self.head = None, summarize(model, data.shape)
+        self._features: dict[str, tuple[int | None, np.ndarray]] = {}
+        backbone, head = split_frozen(model, data.shape)
+        if any(node.frozen for node in backbone.nodes) and Augment.of(vars(config)) == Augment():
+            shape = summarize(backbone, data.shape)[-1].output_shape
+            if len(data.train) * prod(shape) <= MOST_FEATURES:
+                self.backbone, self.head, model = backbone, summarize(head, shape), head
+        self.parameters = sum(row.parameters for row in self.head if not row.node.frozen)
+        if not 0 < self.parameters <= MOST_PARAMETERS:
+            raise ModelError(
+                f"The model has {self.parameters:,} parameters that are not frozen, but training "
+                f"takes 1 to {MOST_PARAMETERS:,}. `jaxcnn summary` shows each layer's."
+            )
+
+        # The step reads none of these options, so that other values need compile nothing.
+        config = replace(config, seed=0, epochs=1, batch_size=1, shuffle=True, init_from=None)
+        config = replace(config, patience=0, keep_best=False, tta=False)
+        optimizer = optimizer_for(config, self.steps)
+        config = replace(config, model=model, optimizer="sgd", learning_rate=1, weight_decay=0)
+        sharding = for_training(self.head, self.batch_size)
+        value_range = UNIT if self.backbone else data.preprocess.kept_range
+        tuned = sharding.on_cpu if tuned is None else tuned
+        self.program = Program(config, optimizer, len(data.classes), value_range, tuned, sharding)
+
+    def initial_run(self, seed: int) -> Run:
+        config, data, (params, state, earlier) = self.config, self.data, self.given
+        images, count = data.train.images, max(64, 1_000_000 // prod(data.shape))
+        state = adapted(config.model, state, lambda: data.preprocess.scale(sample(images, count)))
+        key = jax.random.key(np.uint32(seed))
+        params, state = init_missing(config.model, key, data.shape, params, state)
+        tta = tta_views(config) if config.tta else NO_TTA
+        record = data.record.after(earlier) if earlier else data.record
+        run = Run.for_data(config.model, params, state, data)
+        return replace(run, loss=config.loss, tta=tta, record=record)
+
+    def inputs(self, split: str, initial: Run, seed: int) -> np.ndarray:
+        """What the head takes: the images of "train" or "val", or their features."""
+        images, shape = getattr(self.data, split).images, self.data.shape
+        if self.backbone is None:
+            return images
+        rows, given = summarize(self.backbone, shape), self.given.params | self.given.state
+        is_drawn = any((row.params or row.state) and row.node.name not in given for row in rows)
+        key = seed if is_drawn else None
+        if split not in self._features or self._features[split][0] != key:
+            outputs = Outputs(initial.preprocess.kept_range)
+            forward = Forward(self.backbone, initial.params, initial.state, shape, outputs)
+            self._features[split] = key, forward(images).reshape(-1, *rows[-1].output_shape)
+        return self._features[split][1]
+
+    def validation_accuracy(self, run: Run, seed: int) -> float:
+        assert self.data.val is not None
+        head, shape = self.program.config.model, self.head[0].input_shape
+        outputs = Probabilities(self.program.value_range, run.loss, run.tta)
+        forward = Forward(head, run.params, run.state, shape, outputs)
+        return float(
+            np.mean(forward(self.inputs("val", run, seed)).argmax(1) == self.data.val.labels)
+        )
+
+    def final_weights(self, state: TrainState, inputs: np.ndarray) -> tuple[Tree, Tree]:
+        """The weights to predict with, and batch norm's statistics measured again for them."""
+        params, model_state = jax.device_get((state.params | (state.ema or {}), state.model_state))
+        head, size = self.program.config.model, min(self.batch_size, 512)
+        # About 512 images, or fewer where that would cost much beside the run itself.
+        count = min(len(inputs) // size, ceil(512 / size), max(self.steps, 64) // 16)
+
+        def batches() -> np.ndarray:
+            images = scaled(sample(inputs, count * size), self.program.value_range)
+            return images.reshape(count, size, *images.shape[1:])
+
+        return params, recalibrated(head, params, model_state, batches)

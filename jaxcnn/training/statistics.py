@@ -1,0 +1,55 @@
+"""The state that layers measure on training images, before the first step and after the last."""
+
+from collections.abc import Callable
+from dataclasses import replace
+from functools import partial
+
+import jax
+import numpy as np
+from jax import Array
+
+from jaxcnn.layers import BatchNorm, InputLayer, Layer
+from jaxcnn.model.core import Tree, apply, only
+from jaxcnn.model.graph import Graph, Subgraph, all_nodes, to_graph
+
+Sampler = Callable[[], np.ndarray]  # It is called only if a layer needs the images.
+
+
+def adapted(model: Layer, state: Tree, images: Sampler) -> Tree:
+    """Add the state of a first layer such as `Standardize`, unless it is there already."""
+    first = to_graph(model)[0]
+    if not isinstance(first.layer, InputLayer) or first.name in state:
+        return state
+    return state | {first.name: jax.tree.map(np.float32, first.layer.adapt(images()))}
+
+
+def recalibrated(model: Layer, params: Tree, state: Tree, batches: Sampler) -> Tree:
+    """Measure batch norm's statistics in a forward pass over a stack of batches.
+
+    The running average of training lags behind the weights, knows nothing of their EMA, and has
+    seen only augmented images.
+    """
+    graph = _only_batch_norm_trains(to_graph(model))
+    if all(node.frozen for node in all_nodes(graph)):
+        return state
+    each = [_measure(Subgraph(graph), params, state, images) for images in batches()]
+    means = jax.tree.map(lambda *values: np.mean(values, axis=0), *jax.device_get(each))
+    return state | {name: own | {"count": state[name]["count"]} for name, own in means.items()}
+
+
+@partial(jax.jit, static_argnames="model")
+def _measure(model: Subgraph, params: Tree, state: Tree, images: Array) -> Tree:
+    names = {node.name for node in all_nodes(model.nodes) if not node.frozen}
+    # With its count at zero, a layer's running average becomes this batch's statistics.
+    fresh = state | {name: state[name] | {"count": np.float32(0)} for name in names}
+    # On so few images, the fused kernels would take longer to compile than they save.
+    return only(names, apply(model, params, fresh, images, train=True, tuned=False)[1])
+
+
+def _only_batch_norm_trains(graph: Graph) -> Graph:
+    nodes = []
+    for node in graph:
+        frozen = node.frozen or not isinstance(node.layer, BatchNorm)
+        branches = tuple(map(_only_batch_norm_trains, node.branches))
+        nodes.append(replace(node, frozen=frozen, branches=branches))
+    return tuple(nodes)

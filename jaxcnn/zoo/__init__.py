@@ -1,0 +1,1 @@
+"""Pretrained networks, built from ordinary layers, and the loading of their weights."""
