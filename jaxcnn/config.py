@@ -28,7 +28,7 @@ _Optimizer = Annotated[Any, one_of(*DEFAULT_RATES, also=lambda x: hasattr(x, "in
 _Schedule = Annotated[str, one_of("constant", "linear", "cosine")]
 _Loss = Annotated[Any, one_of("cross_entropy", "squared_error")]
 _Dtype = Annotated[str, one_of("float32", "bfloat16")]
-_Text = Annotated[str | None, Rule(lambda x: isinstance(x, str | None), "text")]
+_Text = Annotated[str | None, Rule(lambda x: isinstance(x, str), "text")]
 
 
 @dataclass(frozen=True)

@@ -3,7 +3,7 @@
 import os
 import shlex
 import subprocess
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
 
@@ -65,10 +65,6 @@ def write_output(path: Path, content: bytes) -> None:
     with naming(path):
         path.parent.mkdir(parents=True, exist_ok=True)
         write_atomically(path, content)
-
-
-def write_lines(path: Path, lines: Iterable[str]) -> None:
-    write_atomically(path, "".join(f"{line}\n" for line in lines).encode(errors="surrogateescape"))
 
 
 def read_lines(path: Path) -> tuple[str, ...]:

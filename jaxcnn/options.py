@@ -7,7 +7,7 @@ or both: `epochs: Annotated[Positive, "Passes over the training images."]`.
 import inspect
 from collections.abc import Callable
 from dataclasses import fields
-from typing import Annotated, Any, NamedTuple, get_args
+from typing import Annotated, Any, NamedTuple, Union, get_args, get_origin
 
 from jaxcnn.errors import Error
 
@@ -65,7 +65,9 @@ def check_fields(instance: Any, error: type[Error] = Error, prefix: str = "") ->
     """Make a frozen dataclass's values hashable Python literals, and hold each to its rule."""
     for field in fields(instance):
         object.__setattr__(instance, field.name, value := _literal(getattr(instance, field.name)))
-        if (rule := _note(field.type, Rule)) and not rule.holds(value):
+        is_unset = value is None is field.default  # Its type is then like `Size | None`.
+        kind = get_args(field.type)[0] if get_origin(field.type) is Union else field.type
+        if not is_unset and (rule := _note(kind, Rule)) and not rule.holds(value):
             raise error(f"{prefix}{field.name} must be {rule.expected}, not {value!r}.")
 
 

@@ -58,9 +58,8 @@ def pretrained_for(
     for row in summarize(config.model, data.shape):
         name = row.node.name
         found = origin.params.get(name, {}), origin.state.get(name, {})
-        if name in names and jax.tree.map(np.shape, found) != jax.tree.map(
-            np.shape, (row.params, row.state)
-        ):
+        shapes = jax.tree.map(np.shape, [found, (row.params, row.state)])
+        if name in names and shapes[0] != shapes[1]:
             raise ModelError(
                 f"{source} has no weights that fit {name} = {row.node.layer!r}. It takes images of "
                 f"shape {origin.input_shape}, and these have {data.shape}; with a model of your "

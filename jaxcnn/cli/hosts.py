@@ -16,14 +16,10 @@ _HEARTBEAT_SECONDS = 30  # after which a silent host ends the others
 
 @contextmanager
 def joined(
-    distributed: Annotated[
-        bool, "Join the hosts of a Slurm or Open MPI job, or a TPU pod."
-    ] = False,
+    distributed: Annotated[bool, "Join the hosts of a Slurm or Open MPI job or TPU pod."] = False,
     coordinator: Annotated[Text, "To join hosts by hand: the first one's ADDRESS:PORT."] = None,
     processes: Annotated[int | None, whole(1), "To join hosts by hand: their number."] = None,
-    process_id: Annotated[
-        int | None, whole(0), "To join hosts by hand: this one's, from 0."
-    ] = None,
+    process_id: Annotated[int | None, whole(0), "To join by hand: this host's, from 0."] = None,
 ) -> Iterator[None]:
     named = coordinator, processes, process_id
     if not distributed and named == (None, None, None):

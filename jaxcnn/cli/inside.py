@@ -17,9 +17,7 @@ def explain(
     run: str,
     image: Text = None,
     *,
-    label: Annotated[
-        Text, "The class to take as right. Default: the image's, or the answer."
-    ] = None,
+    label: Annotated[Text, "The right class. Default: a test image's own, or the answer."] = None,
     output: Annotated[Text, "A folder for the pictures. Default: RUN/explain."] = None,
     handwriting: Handwriting = None,
 ) -> None:

@@ -50,9 +50,8 @@ def evaluate(
     print(f"{title}: {score.accuracy:.2%} of {score.count:,} images{ensemble}")
     print("95% interval: {:.2%} to {:.2%}\n".format(*score.interval))
     classes, counts = score.classes, score.confusion
-    percents = (
-        ["-" if x is None else f"{x:.1%}" for x in own] for own in (score.precision, score.recall)
-    )
+    columns = score.precision, score.recall
+    percents = (["-" if x is None else f"{x:.1%}" for x in column] for column in columns)
     rows = [*zip(classes, map("{:,}".format, counts.sum(1)), *percents)]
     print(format_table([("class", "images", "precision", "recall"), *rows], "<>>>"))
     if len(classes) <= _WIDEST_MATRIX:
@@ -70,9 +69,7 @@ def predict(
     input: str,
     *others: str,
     json: Annotated[bool, 'Print a line each with "input", "label" and "confidence".'] = False,
-    output: Annotated[
-        Text, "Write a new CSV file, or JSON lines with --json or that suffix."
-    ] = None,
+    output: Annotated[Text, "Write to this new file: JSON lines if so named, else CSV."] = None,
     top: Annotated[int, whole(1), "Also list this many of the likeliest classes."] = 0,
     min_confidence: Annotated[UpToOne, 'Answer "unsure" below this probability.'] = 0,
     several: Annotated[bool, "Read a picture's separate digits, row by row."] = False,

@@ -24,9 +24,7 @@ class GradientCheck:
     @property
     def failed(self) -> list[str]:
         """The names of the layers whose gradient is wrong."""
-        return [
-            name for name, own in self.errors.items() if not np.max([*own.values()]) < _TOLERANCE
-        ]
+        return [x for x, own in self.errors.items() if not np.max([*own.values()]) < _TOLERANCE]
 
     @property
     def ok(self) -> bool:

@@ -38,6 +38,8 @@ def write_report(run: Run, data: Dataset, path: PathLike, score: Evaluation | No
     score = score or evaluate(run, data.test or data.train, include_training=not data.test)
     split = score.split.rescaled(run.preprocess.value_range, run.preprocess.dtype)
     explanation, path = explain_example(run, split, score.probabilities), as_path(path)
+    forward = [*panels.forward_panels(run, explanation.activations)]
+    backward = [*panels.backward_panels(explanation)]
     held_out = "validation" if data.validation else "test"
     page = render(
         "report.html",
@@ -53,14 +55,8 @@ def write_report(run: Run, data: Dataset, path: PathLike, score: Evaluation | No
         mistakes=_mistakes(run, split, score.probabilities),
         batch=_batch(run, data),
         explanation=explanation,
-        forward=[
-            *panels.input_panels(explanation)[1:],
-            *_ends(list(panels.forward_panels(run, explanation.activations))),
-        ],
-        backward=[
-            panels.heatmap_panel(explanation),
-            *_ends(list(panels.backward_panels(explanation))),
-        ],
+        forward=[panels.input_panels(explanation)[1], *_ends(forward)],
+        backward=[panels.heatmap_panel(explanation), *_ends(backward)],
     )
     write_output(path, page.encode(errors="replace"))
 
@@ -79,12 +75,7 @@ def _confusions(score: Evaluation) -> dict[str, Any]:
         is_right = np.eye(len(counts), dtype=bool)[..., None]
         colour = np.where(is_right, (59, 120, 216), (217, 72, 60))
         picture = np.dstack([colour, 10 + 245 * shade]).astype(np.uint8)
-    return {
-        "counts": counts,
-        "shade": shade,
-        "matrix_picture": picture,
-        "pairs": score.commonest_confusions(10),
-    }
+    return {"counts": counts, "shade": shade, "matrix_picture": picture}
 
 
 def _mistakes(run: Run, split: Split, probabilities: np.ndarray) -> Iterator[tuple]:
@@ -98,10 +89,8 @@ def _mistakes(run: Run, split: Split, probabilities: np.ndarray) -> Iterator[tup
 
 def _batch(run: Run, data: Dataset) -> dict[str, Any]:
     """Some training images, augmented as in training."""
-    augment, images = (
-        Augment.of(run.settings),
-        data.preprocess.viewable(sample(data.train.images, 48)),
-    )
+    augment = Augment.of(run.settings)
+    images = data.preprocess.viewable(sample(data.train.images, 48))
     if augment != Augment():
         change = jax.jit(augment_images, static_argnums=0, compiler_options=QUICK_TO_COMPILE)
         changed = change(augment, images / np.float32(255), jax.random.key(0))

@@ -77,51 +77,37 @@ def explain(run: Run, image: Any = None, label: str | int | None = None) -> Expl
         split = examples_of(run, _EXAMPLES)
         return explain_example(run, split, run.probabilities(split.images), label)
     given, image = _given_and_prepared(run, image)
-    probabilities = run.probabilities(image[None])[0]
-    label = run.classes[probabilities.argmax()] if label is None else label
-    return _followed(run, given, image, probabilities, str(label))
+    return _followed(run, given, image, run.probabilities(image[None])[0], label)
 
 
-def explain_example(
-    run: Run, split: Split, probabilities: np.ndarray, label: Any = None
-) -> Explanation:
+def explain_example(run: Run, split: Split, answers: np.ndarray, label: Any = None) -> Explanation:
     """Of the first few images, one that the run gets right but can still learn from."""
     labels = split.labels[:_EXAMPLES]
-    index = np.abs(probabilities[range(len(labels)), labels] - 0.92).argmin()
-    image, label = (
-        split.images[index],
-        split.classes[labels[index]] if label is None else str(label),
-    )
-    return _followed(run, run.preprocess.viewable(image), image, probabilities[index], label)
+    row = np.abs(answers[range(len(labels)), labels] - 0.92).argmin()
+    image, label = split.images[row], split.classes[labels[row]] if label is None else label
+    return _followed(run, run.preprocess.viewable(image), image, answers[row], label)
 
 
 def activations(run: Run, image: np.ndarray) -> Maps:
     """Each layer's output for one prepared image, with no backward pass."""
-    outputs = jax.device_get(
-        _activations(run.model, run.params, run.state, run.preprocess.scale(image))
-    )
-    return {name: maps[0] for name, maps in outputs.items()}
+    outputs = _forward(run.model, run.state, run.preprocess.scale(image), run.params, {})
+    return {name: maps[0] for name, maps in jax.device_get(outputs).items()}
 
 
-def _followed(
-    run: Run, given: np.ndarray, image: np.ndarray, probabilities: np.ndarray, label: str
-) -> Explanation:
-    if label not in run.classes:
+def _followed(run: Run, given: Any, image: Any, answer: np.ndarray, label: Any) -> Explanation:
+    if (label := run.classes[answer.argmax()] if label is None else str(label)) not in run.classes:
         raise DataError(f"There is no class {label!r}; there are {listing(run.classes)}.")
-    weights, number = (run.params, run.state), np.int32(run.classes.index(label))
-    results = _forward_and_backward(
-        run.model, run.loss, *weights, run.preprocess.scale(image), number
-    )
+    example = run.preprocess.scale(image), np.int32(run.classes.index(label))
+    results = _forward_and_backward(run.model, run.loss, run.params, run.state, *example)
     gradients, batches = jax.device_get(results)
     outputs, deltas, logit_grads = jax.tree.map(lambda batch: batch[0], batches)
     heat, layer = heatmap(run.model, run.input_shape, outputs, logit_grads)
     names = [row.node.name for row in summarize(run.model, run.input_shape)]
-    activations, deltas = ({name: maps[name] for name in names} for maps in (outputs, deltas))
-    return Explanation(
-        run, given, image, probabilities, label, activations, deltas, gradients, heat, layer
-    )
+    outputs, deltas = ({name: maps[name] for name in names} for maps in (outputs, deltas))
+    return Explanation(run, given, image, answer, label, outputs, deltas, gradients, heat, layer)
 
 
+@partial(jax.jit, static_argnames="model")
 def _forward(model: Layer, state: Tree, image: Array, params: Tree, perturbations: Maps) -> Maps:
     """Adding a zero perturbation to an output changes nothing, but lets us differentiate by it."""
     outputs = {}
@@ -133,11 +119,6 @@ def _forward(model: Layer, state: Tree, image: Array, params: Tree, perturbation
     x = tap("input", image[None])
     run_graph(to_graph(model), params, state, x, tap=tap)
     return outputs
-
-
-@partial(jax.jit, static_argnames="model")
-def _activations(model: Layer, params: Tree, state: Tree, image: Array) -> Maps:
-    return _forward(model, state, image, params, {})
 
 
 @partial(jax.jit, static_argnames=("model", "loss"), compiler_options=QUICK_TO_COMPILE)

@@ -109,5 +109,4 @@ def _is_padding(value: Any) -> bool:
 _SIZES = "a whole number from 1 to a million, or a pair (rows, columns) of them"
 _PADDINGS = '"valid", "same", a number, (rows, columns) or ((top, bottom), (left, right))'
 Size = Annotated[geometry.Size, Rule(_is_size, _SIZES)]
-OptionalSize = Annotated[geometry.Size | None, Rule(lambda x: x is None or _is_size(x), _SIZES)]
 Padding = Annotated[geometry.Padding, Rule(_is_padding, _PADDINGS)]

@@ -8,17 +8,7 @@ import jax.numpy as jnp
 from jax import Array
 
 from jaxcnn.errors import ModelError
-from jaxcnn.layers.base import (
-    Arrays,
-    Function,
-    Key,
-    Layer,
-    OptionalSize,
-    Padding,
-    Result,
-    Shape,
-    Size,
-)
+from jaxcnn.layers.base import Arrays, Function, Key, Layer, Padding, Result, Shape, Size
 from jaxcnn.ops import reference
 from jaxcnn.ops.geometry import Window, pair, place_window
 
@@ -28,7 +18,7 @@ class Pool(Layer, abstract=True):
     """A pool over windows of `size`. Without a `stride`, they lie side by side."""
 
     size: Size
-    stride: OptionalSize = None
+    stride: Size | None = None
     padding: Padding = "valid"
     separable = True
 

@@ -86,10 +86,8 @@ class Conv(Layer):
 
     def _weight_count(self, inputs: int) -> int:
         table = self.connections
-        kernels = (
-            sum(map(len, table)) if isinstance(table, tuple) else (table or inputs) * self.maps
-        )
-        return kernels * prod(pair(self.size))
+        pairs = sum(map(len, table)) if isinstance(table, tuple) else (table or inputs) * self.maps
+        return pairs * prod(pair(self.size))
 
     def _mask(self, key: Array, inputs: int) -> Array:
         """An (inputs, maps) matrix of ones and zeros."""

@@ -33,9 +33,8 @@ def with_frozen(model: Layer, names: str | None) -> Subgraph:
 def split_frozen(model: Layer, shape: Shape) -> tuple[Subgraph, Subgraph]:
     """The first layers, whose outputs training cannot change, and the layers after them."""
     rows, graph = summarize(model, shape), to_graph(model)
-    fixed = {
-        x.node.name for x in rows if x.node.frozen or (x.node.layer.separable and not x.params)
-    }
+    constant = (row.node.name for row in rows if row.node.layer.separable and not row.params)
+    fixed = {*constant, *(row.node.name for row in rows if row.node.frozen)}
     changes = (any(part.name not in fixed for part in all_nodes((node,))) for node in graph)
     place = next((place for place, does in enumerate(changes) if does), 0)
     return Subgraph(graph[:place]), Subgraph(graph[place:])

@@ -99,13 +99,9 @@ def run_graph(
     def visit(node: Node, x: Array, outputs: list[Array]) -> Array:
         if isinstance(node.layer, Container):
             return tap(node.name, node.layer.join(outputs))
-        y, new_state[node.name] = node.layer.apply(
-            params.get(node.name, {}),
-            state.get(node.name, {}),
-            x,
-            train=train and not node.frozen,
-            key=None if key is None else node_key(key, node),
-        )
+        arrays = params.get(node.name, {}), state.get(node.name, {})
+        own_key, trains = None if key is None else node_key(key, node), train and not node.frozen
+        y, new_state[node.name] = node.layer.apply(*arrays, x, train=trains, key=own_key)
         return tap(node.name, y)
 
     return walk(graph, x, visit), _without_empty(new_state)
@@ -123,10 +119,8 @@ def check_fit(model: Layer, params: Tree, state: Tree, shape: Shape) -> None:
 
 def constrain(model: Layer, params: Tree, state: Tree) -> Tree:
     """Apply each layer's constraint to its parameters."""
-    nodes = [node for node in all_nodes(to_graph(model)) if node.name in params]
-    return params | {
-        x.name: x.layer.constrain(params[x.name], state.get(x.name, {})) for x in nodes
-    }
+    layers = {node.name: node.layer for node in all_nodes(to_graph(model))}
+    return {name: layers[name].constrain(own, state.get(name, {})) for name, own in params.items()}
 
 
 def only(names: Collection[str], tree: Tree) -> Tree:

@@ -65,10 +65,8 @@ class TunedConv(Layer):
         return rows, columns
 
     def apply(self, params: Arrays, state: Arrays, x: Array, *, train: bool, key: Key) -> Result:
-        w, bias = (
-            self.layer.constrain(params, state)["w"],
-            params.get("b") if self.adds_bias else None,
-        )
+        w = self.layer.constrain(params, state)["w"]
+        bias = params.get("b") if self.adds_bias else None
         return tuned.conv(x, w, self.window(_image_shape(x)), bias), state
 
 

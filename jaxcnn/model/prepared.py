@@ -9,7 +9,7 @@ from jax import Array, lax
 
 from jaxcnn.layers import BatchNorm, Conv, Layer
 from jaxcnn.layers.base import Shape
-from jaxcnn.model.core import Tree, constrain, forward
+from jaxcnn.model.core import Tree, constrain, forward, only
 from jaxcnn.model.fusion import TunedConv, fuse
 from jaxcnn.model.graph import Graph, Node, all_nodes, to_graph
 from jaxcnn.model.summary import summarize
@@ -33,7 +33,8 @@ class Prepared:
 @partial(jax.jit, static_argnames=("model", "shape", "tuned"))
 def prepare(model: Layer, params: Tree, state: Tree, shape: Shape, tuned: bool) -> Prepared:
     """Fold batch norms into convolutions; if `tuned`, transform kernels for batches of `shape`."""
-    params, state = constrain(model, params, state), dict(state)
+    names = {node.name for node in all_nodes(to_graph(model))}
+    params, state = constrain(model, only(names, params), state), only(names, state)
     graph = _fold(to_graph(model), params, state)
     inputs = {row.node.name: row.input_shape for row in summarize(model, shape[1:])}
     for node in all_nodes(fuse(graph) if tuned else ()):

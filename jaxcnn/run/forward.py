@@ -52,9 +52,8 @@ class Probabilities(Outputs):
 
         if len(self.tta) == 1:
             return of_images(images)
-        return lax.map(lambda x: of_images(view_of(images, x)), np.array(self.tta, np.int32)).mean(
-            0
-        )
+        views = np.array(self.tta, np.int32)
+        return lax.map(lambda view: of_images(view_of(images, view)), views).mean(0)
 
 
 def view_of(images: Array, view: Array) -> Array:

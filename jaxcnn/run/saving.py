@@ -13,15 +13,7 @@ from jaxcnn.data.labels import listing
 from jaxcnn.data.preprocess import JPEG_DRAFT, Preprocess
 from jaxcnn.data.record import TrainingRecord
 from jaxcnn.errors import ModelError, RunError, did_you_mean
-from jaxcnn.files import (
-    PathLike,
-    as_path,
-    naming,
-    quoted,
-    read_lines,
-    write_atomically,
-    write_lines,
-)
+from jaxcnn.files import PathLike, as_path, naming, quoted, read_lines, write_atomically
 from jaxcnn.layers import Layer
 from jaxcnn.model.core import check_fit
 from jaxcnn.model.graph import all_nodes, to_graph
@@ -70,9 +62,8 @@ def load(folder: PathLike, layers: Iterable[type[Layer]] = ()) -> Run:
             raise RunError(f"{METRICS} is damaged. Delete it to open the run without it.") from None
         arrays, metadata = unpack(folder / WEIGHTS, remedy="Copy it again.")
         model = parse_model(metadata["model"], layers)
-        classes, inputs, training = (
-            json.loads(metadata[x]) for x in ("classes", "input", "training")
-        )
+        inputs, training = json.loads(metadata["input"]), json.loads(metadata["training"])
+        classes = tuple(json.loads(metadata["classes"]))
         preprocess = _preprocess(inputs)
         hashes = {x.split("/")[1]: arrays.pop(x) for x in [*arrays] if x.startswith("hashes/")}
         table = (folder / SPLIT).read_bytes() if (folder / SPLIT).is_file() else b""
@@ -81,7 +72,7 @@ def load(folder: PathLike, layers: Iterable[type[Layer]] = ()) -> Run:
         state = {row.node.name: row.state for row in rows if row.state}
         weights = jax.device_put(as_tree(arrays, {"params": params, "state": state}))
     return Run(
-        model, **weights, classes=tuple(classes), input_shape=preprocess.shape, **training,
+        model, **weights, classes=classes, input_shape=preprocess.shape, **training,
         tta=tuple(map(tuple, inputs["views"])), history=history, settings=load_settings(folder),
         preprocess=preprocess, record=TrainingRecord(**hashes, table=table) if hashes else None,
     )  # fmt: skip
@@ -113,13 +104,13 @@ def write_run(run: Run, folder: Path) -> None:
 
 
 def write_settings(folder: Path, settings: Settings) -> None:
-    write_lines(folder / SETTINGS, [json.dumps(settings, indent=2)])
-    write_lines(folder / FLAGS, flag_lines(settings))
+    _write_lines(folder / SETTINGS, [json.dumps(settings, indent=2)])
+    _write_lines(folder / FLAGS, flag_lines(settings))
 
 
 def write_history(folder: Path, history: Iterable[Metrics]) -> None:
     known = ({name: x for name, x in vars(record).items() if x is not None} for record in history)
-    write_lines(folder / METRICS, map(json.dumps, known))
+    _write_lines(folder / METRICS, map(json.dumps, known))
 
 
 def describe_input(run: Run) -> dict:
@@ -154,6 +145,10 @@ def check_savable(model: Layer) -> None:
 
 def layer_types(model: Layer) -> list[type[Layer]]:
     return [type(node.layer) for node in all_nodes(to_graph(model))]
+
+
+def _write_lines(path: Path, lines: Iterable[str]) -> None:
+    write_atomically(path, "".join(f"{line}\n" for line in lines).encode(errors="surrogateescape"))
 
 
 def _other_runs(folder: Path) -> str:

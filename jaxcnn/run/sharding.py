@@ -101,9 +101,8 @@ def for_prediction(model: Summary, count: int) -> Sharding:
     if not on_cpu:
         return Sharding(devices, shard)
     values = shard * core_count() * prod(model[0].input_shape)
-    return Sharding(
-        cores(core_count()), shard, min(batches_per_call(values, shard * model.work), 24)
-    )
+    per_call = min(batches_per_call(values, shard * model.work), 24)
+    return Sharding(cores(core_count()), shard, per_call)
 
 
 def batches_per_call(batch_bytes: int, work_per_core: int) -> int:

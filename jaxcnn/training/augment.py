@@ -48,9 +48,7 @@ def _change(augment: Augment, image: Array, draws: Array) -> Array:
     if augment.elastic:
         warp = warp.reshape(2, _ELASTIC_GRID, _ELASTIC_GRID)
         source += augment.elastic * jax.image.resize(warp, source.shape, "cubic")
-    changed = _sample(
-        image, source, between=bool(augment.rotation or augment.scale or augment.elastic)
-    )
+    changed = _sample(image, source, any([augment.rotation, augment.scale, augment.elastic]))
     if augment.cutout:
         offset = grid - jnp.floor((hole[:, None, None] + 1) * (centre + 0.5)) + centre
         reach = augment.cutout / 2

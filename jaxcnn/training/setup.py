@@ -101,9 +101,8 @@ class Setup:
         head, shape = self.program.config.model, self.head[0].input_shape
         outputs = Probabilities(self.program.value_range, run.loss, run.tta)
         forward = Forward(head, run.params, run.state, shape, outputs)
-        return float(
-            np.mean(forward(self.inputs("val", run, seed)).argmax(1) == self.data.val.labels)
-        )
+        answers = forward(self.inputs("val", run, seed)).argmax(1)
+        return float(np.mean(answers == self.data.val.labels))
 
     def final_weights(self, state: TrainState, inputs: np.ndarray) -> tuple[Tree, Tree]:
         """The weights to predict with, and batch norm's statistics measured again for them."""

@@ -55,10 +55,9 @@ def for_training(model: Summary, batch_size: int) -> TrainSharding:
     # On n cores a step takes work / n + exchange · n, which is least at n = √(work / exchange).
     exchange = WORK_PER_EXCHANGE + WORK_PER_PARAMETER * model.parameters
     if on_cpu and len(devices) == 1:
-        best = min(
-            sharding.core_count(), batch_size, round(sqrt(batch_size * model.work / exchange))
-        )
-        devices = sharding.cores(ceil(batch_size / ceil(batch_size / max(best, 1))))
+        best = round(sqrt(batch_size * model.work / exchange))
+        count = max(1, min(best, sharding.core_count(), batch_size))
+        devices = sharding.cores(ceil(batch_size / ceil(batch_size / count)))
     shard = ceil(batch_size / len(devices))  # Padding evens out the shards.
     work = shard * model.work // (1 if on_cpu else ACCELERATOR_CORES)
     per_call = sharding.batches_per_call(batch_size * prod(model[0].input_shape), work)
