@@ -1,5 +1,6 @@
 """Every option of a training. Each field is a keyword in Python and a flag of `jaxcnn train`."""
 
+import inspect
 import os
 from collections.abc import Mapping
 from dataclasses import KW_ONLY, dataclass, fields, replace
@@ -8,6 +9,7 @@ from typing import Annotated, Any, Self
 from jaxcnn.errors import Error, require_one_of
 from jaxcnn.layers import Layer
 from jaxcnn.options import (
+    NOT_NEGATIVE,
     Count,
     Fraction,
     NonNegative,
@@ -24,11 +26,20 @@ from jaxcnn.options import (
 
 DEFAULT_RATES = {"sgd": 0.01, "adam": 0.001, "muon": 0.02}
 _BY_OPTIMIZER: Any = None
+_Model = Annotated[Layer, Rule(lambda x: isinstance(x, Layer), "a layer, such as Sequential")]
 _Optimizer = Annotated[Any, one_of(*DEFAULT_RATES, also=lambda x: hasattr(x, "init"))]
 _Schedule = Annotated[str, one_of("constant", "linear", "cosine")]
-_Loss = Annotated[Any, one_of("cross_entropy", "squared_error")]
+_Loss = Annotated[Any, one_of("cross_entropy", "squared_error", also=callable)]
 _Dtype = Annotated[str, one_of("float32", "bfloat16")]
 _Text = Annotated[str | None, Rule(lambda x: isinstance(x, str), "text")]
+
+
+def _are_weights(value: Any) -> bool:
+    numbers = isinstance(value, tuple) and all(map(NOT_NEGATIVE.holds, value))
+    return value == "balanced" or (numbers and any(value))
+
+
+_Weights = Annotated[tuple | str | None, Rule(_are_weights, "balanced, or a number for each class")]
 
 
 @dataclass(frozen=True)
@@ -41,6 +52,8 @@ class Augment:
     elastic: Annotated[NonNegative, "Warp each image smoothly by about this many pixels."] = 0.0
     flip: Annotated[Switch, "Mirror half of the images from left to right."] = False
     cutout: Annotated[int, whole(0), "Paint a square of this side in the image's mean colour."] = 0
+    _: KW_ONLY
+    mixup: Annotated[NonNegative, "Blend pairs of examples by a Beta(mixup, mixup) weight."] = 0.0
 
     def __post_init__(self) -> None:
         check_fields(self)
@@ -53,18 +66,22 @@ class Augment:
 
 @dataclass(frozen=True)
 class _Optimization:
-    model: Annotated[Layer, 'The network, as in "Conv(8, 3), Relu(), Dense(10)".']
-    optimizer: Annotated[_Optimizer, "The update rule. In Python, also any from optax."] = "adam"
+    model: Annotated[_Model, 'The network, as in "Conv(8, 3), Relu(), Dense(10)".']
+    optimizer: Annotated[_Optimizer, "The rule for updating weights."] = "adam"
     learning_rate: Annotated[Positive, "The schedule's highest rate."] = _BY_OPTIMIZER
     momentum: Annotated[Fraction, "The momentum of SGD and Muon, and Adam's first beta."] = 0.9
     weight_decay: Annotated[NonNegative, "Each step shrinks kernels by this times the rate."] = 0.0
-    schedule: Annotated[_Schedule, "How the rate falls to zero after the warm-up."] = "constant"
+    schedule: Annotated[_Schedule, "The rate's course after the warm-up."] = "constant"
     warmup: Annotated[UpToOne, "The fraction of the steps over which the rate rises."] = 0.0
 
 
 @dataclass(frozen=True)
 class Config(Augment, _Optimization):
-    """The options of `train`. The default learning rate depends on the optimiser."""
+    """The options of `train`. The default learning rate depends on the optimiser.
+
+    In Python, `optimizer` may also be any from optax, and `loss` a function from the logits and
+    the targets, both of shape (batch, classes), to one loss for each example.
+    """
 
     init_from: Annotated[_Text, "Start from this run, or a folder with timm's ResNet-18."] = None
     _: KW_ONLY
@@ -72,14 +89,15 @@ class Config(Augment, _Optimization):
     batch_size: Annotated[Count, "The number of images in each step."] = 100
     seed: Annotated[int, whole(0, 2**32 - 1), "Fixes the initialisation and every random draw."] = 0
     shuffle: Annotated[Switch, "Show the images in a new order each epoch."] = True
-    loss: Annotated[_Loss, "What training minimises."] = "cross_entropy"
+    loss: Annotated[_Loss, "The function that training minimises."] = "cross_entropy"
     label_smoothing: Annotated[Fraction, "Spread this much of each target over all classes."] = 0.0
-    average: Annotated[Fraction, "End with an EMA of the weights that has this decay."] = 0.0
+    class_weights: Annotated[_Weights, "Factors on each class's loss, as in 1,2.5,1."] = None
+    average: Annotated[Fraction, "The decay of an EMA of the weights, which is the result."] = 0.0
     tta: Annotated[Switch, "Test-time augmentation: average over shifts and flips."] = False
     dtype: Annotated[_Dtype, "The type that layers compute in. Weights stay float32."] = "float32"
     freeze: Annotated[_Text, "Layers not to train: conv1,conv2, or body for the backbone."] = None
-    keep_best: Annotated[Switch, "End with the epoch that validates best."] = False
-    patience: Annotated[int, whole(0), "As keep_best, but stop after so many worse epochs."] = 0
+    keep_best: Annotated[Switch, "End with the epoch of the best validation accuracy."] = False
+    patience: Annotated[int, whole(0), "Stop after this many epochs without a new best."] = 0
 
     def __post_init__(self) -> None:
         own = vars(self)
@@ -123,5 +141,5 @@ _OF_OPTIMIZER = [field.name for field in fields(_Optimization)][2:]
 DEFAULTS = Config(Layer()).to_dict()
 
 for _documented in Augment, Config:
-    _lines = (f"\n        {name}: {x.help}" for name, x in options_of(_documented).items())
-    _documented.__doc__ = f"{_documented.__doc__}\n\n    Args:{''.join(_lines)}"
+    _lines = (f"\n    {name}: {x.help}" for name, x in options_of(_documented).items())
+    _documented.__doc__ = f"{inspect.getdoc(_documented)}\n\nArgs:{''.join(_lines)}"

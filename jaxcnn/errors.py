@@ -6,7 +6,7 @@ from collections.abc import Collection, Iterable, Iterator
 from contextlib import contextmanager
 from pathlib import Path
 
-_CONTROL = re.compile("[\0-\x1f\x7f-\x9f\u2028-\u202e\u2066-\u2069]")
+_CONTROL = re.compile("[\0-\x1f\x7f-\x9f\u2028-\u202e\u2066-\u2069\ud800-\udfff]")
 # What MATLAB, Keras and PyTorch call things, where the spelling gives no clue.
 _OTHER_NAMES = {
     "MeanPool": ("avgpool", "averagepool"),
@@ -34,6 +34,14 @@ class DataError(Error):
     """Images or labels are missing, damaged or of the wrong form."""
 
 
+class FileError(DataError):
+    """Its message begins with the name of the file that is at fault."""
+
+
+class UsageError(Error):
+    """The command line is wrong."""
+
+
 class RunError(Error):
     """A run cannot be saved or opened."""
 
@@ -44,7 +52,9 @@ class DivergenceError(Error):
 
 def unreadable(complaints: list[str]) -> DataError:
     heading = f"{len(complaints):,} files cannot be read. Mend or remove them:"
-    return DataError("\n  ".join([heading, *complaints]) if complaints[1:] else complaints[0])
+    return (
+        DataError("\n  ".join([heading, *complaints])) if complaints[1:] else FileError(*complaints)
+    )
 
 
 def require_one_of(name: str, known: Collection[str], kind: str) -> None:
@@ -66,8 +76,20 @@ def needing(packages: str) -> Iterator[None]:
         raise Error(f"An optional package is missing: pip install {packages}") from None
 
 
+@contextmanager
+def watching_memory() -> Iterator[None]:
+    """Report a failed allocation, whether NumPy's or JAX's, as an `Error`."""
+    try:
+        yield
+    except (MemoryError, RuntimeError) as error:
+        code = getattr(error, "error_code_string", None)
+        if not (isinstance(error, MemoryError) or code == "RESOURCE_EXHAUSTED"):
+            raise
+        raise Error("Memory ran out. Try a smaller model, batch size or image size.") from None
+
+
 def printable(text: str) -> str:
-    r"""Spell out control characters, so that a terminal does not obey them.
+    r"""Spell out control characters, which a terminal would obey, and undecodable bytes.
 
     >>> print(printable("\x1b[2Jcat"))
     \x1b[2Jcat

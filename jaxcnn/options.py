@@ -11,6 +11,8 @@ from typing import Annotated, Any, NamedTuple, Union, get_args, get_origin
 
 from jaxcnn.errors import Error
 
+_LARGEST = 2_000_000_000  # It fits into 32 bits.
+
 
 class Rule(NamedTuple):
     holds: Callable[[Any], object]
@@ -25,12 +27,13 @@ class Option(NamedTuple):
     rule: Rule | None
 
 
-def is_whole(value: Any, least: int, most: int = 2**31 - 1) -> bool:
+def is_whole(value: Any, least: int, most: int = _LARGEST) -> bool:
     return type(value) is int and least <= value <= most
 
 
-def whole(least: int, most: int = 2**31 - 1) -> Rule:
-    return Rule(lambda x: is_whole(x, least, most), f"a whole number from {least} to {most:,}")
+def whole(least: int, most: int = _LARGEST) -> Rule:
+    limit = "2 billion" if most == _LARGEST else f"{most:,}"
+    return Rule(lambda x: is_whole(x, least, most), f"a whole number from {least} to {limit}")
 
 
 def number(holds: Callable[[float], bool], expected: str) -> Rule:
@@ -43,9 +46,10 @@ def one_of(*names: str, also: Callable[[Any], bool] = lambda x: False) -> Rule:
     return Rule(lambda x: also(x) or x in names, expected, names)
 
 
+NOT_NEGATIVE = number(lambda x: x >= 0, "a number from 0 up")
 Count = Annotated[int, whole(1)]
 Positive = Annotated[float, number(lambda x: x > 0, "a number above 0")]
-NonNegative = Annotated[float, number(lambda x: x >= 0, "a number from 0 up")]
+NonNegative = Annotated[float, NOT_NEGATIVE]
 Fraction = Annotated[float, number(lambda x: 0 <= x < 1, "a number from 0 to below 1")]
 UpToOne = Annotated[float, number(lambda x: 0 <= x <= 1, "a number from 0 to 1")]
 Switch = Annotated[bool, Rule(lambda x: x in (True, False), "True or False")]
@@ -79,11 +83,14 @@ def flag_lines(settings: dict[str, Any]) -> tuple[str, ...]:
     """
     in_python = [name for name in ("optimizer", "loss") if settings.get(name, "") is None]
     notes = [f"# The {x} was given in Python; add its flags to repeat the run." for x in in_python]
-    return *notes, *(
-        f"--{'' if value else 'no'}{name}" if isinstance(value, bool) else f"--{name}={value}"
-        for name, value in settings.items()
-        if value is not None and name != "fingerprints"
-    )
+    given = {name: x for name, x in settings.items() if x is not None and name != "fingerprints"}
+    return *notes, *map(_flag, given, given.values())
+
+
+def _flag(name: str, value: Any) -> str:
+    if isinstance(value, bool):
+        return f"--{name}" if value else f"--no{name}"
+    return f"--{name}={','.join(map(str, value)) if isinstance(value, list | tuple) else value}"
 
 
 def _note(annotation: Any, kind: type) -> Any:

@@ -14,7 +14,7 @@ from jaxcnn.errors import DataError, Error
 from jaxcnn.files import PathLike, as_path
 from jaxcnn.recipes import choose_recipe, find_recipe, transfer
 from jaxcnn.run.saving import load
-from jaxcnn.zoo import resnet
+from jaxcnn.zoo import backbone_at
 
 
 def recipe(
@@ -40,10 +40,11 @@ def recipe(
             raise Error("There is nothing to fine-tune; add --init_from=RUN or --recipe=resnet18.")
         return config.override(**options)
     # An absolute path, so that a run's flags repeat it from any folder.
-    source = str(source if source == resnet.HUB_NAME else as_path(source).resolve())
+    backbone = backbone_at(source)
+    source = str(source if backbone and source == backbone.hub_name else as_path(source).resolve())
     model = options.get("model")
-    if model is None and resnet.is_resnet(source):
-        model = transfer.resnet18(info).model
+    if model is None and backbone:
+        model = transfer.with_new_head(backbone.build(info.shape, 1000), info.classes)
     elif model is None:
         origin = load(source)
         fits = len(origin.classes) == info.classes
@@ -79,8 +80,8 @@ def load_data_for(
         raise DataError(f"The recipe {recipe} has no data of its own; pass --data.")
     origin = init_from or chosen.build(chosen.made_for).init_from
     if origin and options.get("image_size") is None:
-        if resnet.is_resnet(origin):
-            options["image_size"] = resnet.SIDE
+        if backbone := backbone_at(origin):
+            options["image_size"] = backbone.side
         else:
             options["like"] = replace(load(origin).preprocess, resampling=BILINEAR)
     data = load_data(source, **options)

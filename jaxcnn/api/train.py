@@ -3,8 +3,6 @@
 import logging
 import timeit
 import zlib
-from collections.abc import Iterator
-from contextlib import contextmanager
 from typing import Any
 
 import jax
@@ -15,7 +13,7 @@ from jaxcnn.api.transfer import data_to_resume, pretrained_for
 from jaxcnn.config import Augment, Config
 from jaxcnn.data.dataset import Dataset, require_dataset
 from jaxcnn.data.labels import listing
-from jaxcnn.errors import Error, require_type
+from jaxcnn.errors import Error, require_type, watching_memory
 from jaxcnn.files import PathLike, as_path
 from jaxcnn.layers import Layer
 from jaxcnn.model.core import Tree
@@ -128,16 +126,6 @@ def announce(setup: Setup, runs: int = 1) -> None:
         f"Training {setup.parameters:,} parameters for {epochs:g} epoch{'s' * (epochs != 1)} should"
         f" take {'about' if setup.program.sharding.on_cpu else 'at most'} {time} once compiled."
     )
-
-
-@contextmanager
-def watching_memory() -> Iterator[None]:
-    try:
-        yield
-    except (MemoryError, jax.errors.JaxRuntimeError) as error:
-        if getattr(error, "error_code_string", "RESOURCE_EXHAUSTED") != "RESOURCE_EXHAUSTED":
-            raise
-        raise Error("Memory ran out. Try a smaller model, batch size or image size.") from None
 
 
 def _hosts_agree(value: object) -> bool:

@@ -22,19 +22,20 @@ from jaxcnn.run.run import Run
 from jaxcnn.run.saving import layer_types, load, load_settings
 from jaxcnn.training.checkpoints import CHECKPOINT
 from jaxcnn.training.setup import Pretrained
-from jaxcnn.zoo import resnet
+from jaxcnn.zoo import RESNET18, backbone_at
 
 
-def pretrained(source: PathLike = resnet.HUB_NAME, channels: int = 3) -> Run:
+def pretrained(source: PathLike = RESNET18.hub_name, channels: int = 3) -> Run:
     """ResNet-18 as trained on ImageNet. Its classes are ImageNet's numbers, "0" to "999".
 
     Args:
         source: Its name on the Hugging Face hub, or a folder with its weights.
         channels: 3 for colour images, or 1 for grey ones.
     """
-    shape = resnet.SIDE, resnet.SIDE, channels
-    params, state = jax.device_put(resnet.load_weights(source, shape))
-    return Run(resnet.network(shape, 1000), params, state, tuple(map(str, range(1000))), shape)
+    backbone = backbone_at(source) or RESNET18
+    shape = backbone.side, backbone.side, channels
+    params, state = jax.device_put(backbone.load(source, shape))
+    return Run(backbone.build(shape, 1000), params, state, tuple(map(str, range(1000))), shape)
 
 
 def pretrained_for(
@@ -48,7 +49,7 @@ def pretrained_for(
     data, params, state = data.with_val() if config.validates else data, params or {}, state or {}
     if (source := config.init_from) is None:
         return data, Pretrained(params, state)
-    if resnet.is_resnet(source):
+    if backbone_at(source):
         origin = pretrained(source, data.shape[-1])
     else:
         origin = load(source, layer_types(config.model))

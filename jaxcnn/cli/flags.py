@@ -11,7 +11,7 @@ from typing import Annotated, Any
 from absl import flags
 
 import jaxcnn as jc
-from jaxcnn.errors import did_you_mean, did_you_mean_path
+from jaxcnn.errors import UsageError, did_you_mean, did_you_mean_path
 from jaxcnn.files import as_path
 from jaxcnn.options import Option, options_of
 
@@ -25,12 +25,8 @@ _FLAG_LINE = re.compile(r"""(--?\w[\w-]*)(?:(?:\s*=\s*|\s+)(["']?)([^\0]*)\2)?""
 _PARSERS: dict[Any, tuple[Callable[[str], Any], str]] = {
     int: (int, "a whole number"),
     float: (float, "a number"),
-    tuple: (lambda text: (*map(float, text.split(",")),), "numbers like 0.01,0.1"),
+    tuple: (lambda x: x if x == "balanced" else (*map(float, x.split(",")),), "numbers like 0.1,3"),
 }
-
-
-class UsageError(jc.Error):
-    """The command line is wrong."""
 
 
 def with_flags_of(*sources: Callable) -> Callable[[Callable], Callable]:
@@ -56,14 +52,16 @@ def parse(verb: Callable, arguments: Iterable[str]) -> tuple[list[str], dict[str
         define: Callable = flags.DEFINE_boolean if name in switches else flags.DEFINE_string
         define(name, None, option.help, values)
     usage = str(inspect.getdoc(verb)).splitlines()[2]
+    arguments = ["jaxcnn", *_respelled(_with_flagfiles(arguments, ()), switches)]
     try:
-        _, *positional = values(["jaxcnn", *_respelled(_with_flagfiles(arguments, ()), switches)])
-    except flags.UnrecognizedFlagError as error:
-        guess = did_you_mean(error.flagname, [*options, *switches], "--")
-        problem = f"There is no flag --{error.flagname}.{guess}"
-        raise UsageError(f"{problem}\n{usage}\n--help lists the flags.") from None
+        _, *rest = values(arguments, known_only=True)
     except flags.Error as error:
         raise UsageError(f"{error}.\n{usage}") from None
+    for argument in itertools.takewhile("--".__ne__, rest):
+        if argument.startswith("-") and (name := argument.lstrip("-").partition("=")[0]):
+            problem = f"There is no flag --{name}.{did_you_mean(name, [*options, *switches], '--')}"
+            raise UsageError(f"{problem}\n{usage}\n--help lists the flags.")
+    positional = [argument for argument in rest if argument != "--"]
     wanted = inspect.getfullargspec(verb)
     if len(positional) < len(wanted.args) - len(wanted.defaults or ()):
         raise UsageError(f"{wanted.args[len(positional)].upper()} is missing.\n{usage}")
@@ -78,7 +76,8 @@ def describe(verb: Callable) -> Iterator[str]:
     """The lines of --help."""
     for name, option in flags_of(verb).items():
         flag = f"--[no]{name}" if option.type is bool else f"--{name}"
-        values = f" Values: {option.rule.expected}." if option.rule and option.rule.choices else ""
+        rule = option.type not in (bool, jc.Layer) and option.rule
+        values = f" It takes {rule.expected}." if rule and rule.expected != "text" else ""
         indents: dict = {"initial_indent": f"  {flag:22}", "subsequent_indent": " " * 24}
         yield from textwrap.wrap(option.help + values, 100, **indents)
 

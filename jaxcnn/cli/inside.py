@@ -5,10 +5,10 @@ from pathlib import Path
 from typing import Annotated
 
 import jaxcnn as jc
-from jaxcnn.cli.flags import GroupColumn, Handwriting, LabelColumn, Labels, Text, UsageError
+from jaxcnn.cli.flags import GroupColumn, Handwriting, LabelColumn, Labels, Text
 from jaxcnn.cli.job import Recipe
 from jaxcnn.cli.predict import open_run, run_folder
-from jaxcnn.errors import printable
+from jaxcnn.errors import UsageError, printable
 from jaxcnn.options import whole
 from jaxcnn.tables import format_table
 

@@ -8,14 +8,14 @@ from pathlib import Path
 from typing import Annotated, Any
 
 import jaxcnn as jc
-from jaxcnn.cli.flags import GroupColumn, Handwriting, LabelColumn, Labels, Text, UsageError, pick
-from jaxcnn.errors import did_you_mean_path
+from jaxcnn.cli.flags import GroupColumn, Handwriting, LabelColumn, Labels, Text, pick
+from jaxcnn.errors import UsageError, did_you_mean_path
 from jaxcnn.files import as_path, naming, quoted
 from jaxcnn.options import one_of, options_of
 
 log = logging.getLogger(__name__)
 
-Recipe = Annotated[Text, one_of(*jc.RECIPES), "Gives the other options. Default: to suit the data."]
+Recipe = Annotated[Text, one_of(*jc.RECIPES), "Named options. By default one suits the data."]
 _NAMES = "mnist-mini (the default), digits5x5, mnist, fashion-mnist or cifar10"
 
 
@@ -25,7 +25,7 @@ def read_job(
     out: Annotated[Text, "The folder to save in. Default: a new one in runs."] = None,
     resume: Annotated[bool, "Go on with the unfinished training in --out."] = False,
     validation: Annotated[float, "Hold out this fraction of the training images to score on."] = 0,
-    image_size: Annotated[int | None, "Cap the area of pictures at this squared (64)."] = None,
+    image_size: Annotated[int | None, "n caps a picture's area at n² pixels. Default: 64."] = None,
     handwriting: Handwriting = None,
     labels: Labels = None,
     label_column: LabelColumn = None,

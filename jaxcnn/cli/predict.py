@@ -10,8 +10,8 @@ from typing import Annotated, Any
 import numpy as np
 
 import jaxcnn as jc
-from jaxcnn.cli.flags import GroupColumn, Handwriting, LabelColumn, Labels, Text, UsageError
-from jaxcnn.errors import printable, unreadable
+from jaxcnn.cli.flags import GroupColumn, Handwriting, LabelColumn, Labels, Text
+from jaxcnn.errors import UsageError, printable, unreadable
 from jaxcnn.files import as_path, unused, write_output
 from jaxcnn.options import UpToOne, whole
 from jaxcnn.tables import format_csv, format_table

@@ -12,22 +12,22 @@ import jax
 
 import jaxcnn as jc
 from jaxcnn.cli import display, hosts
-from jaxcnn.cli.flags import UsageError, pick, with_flags_of
+from jaxcnn.cli.flags import pick, with_flags_of
 from jaxcnn.cli.job import output_folder, read_job, with_saved
-from jaxcnn.errors import RunError
+from jaxcnn.errors import RunError, UsageError
 from jaxcnn.files import naming, quoted, write_output
-from jaxcnn.options import Count
+from jaxcnn.options import NOT_NEGATIVE, Count
 from jaxcnn.tables import format_table
 
 log = logging.getLogger(__name__)
 
-_INTERVAL = "The time between checkpoints. Default: 30, or more on a slow disk."
+_Interval = Annotated[float | None, NOT_NEGATIVE, "Seconds between checkpoints. Default: 30."]
 
 
 @with_flags_of(read_job, jc.Config, hosts.joined)
 def train(
     *,
-    checkpoint_seconds: Annotated[float | None, _INTERVAL] = None,
+    checkpoint_seconds: _Interval = None,
     report: Annotated[bool, "Write report.html. This is the default."] = True,
     tensorboard: Annotated[bool, "Write the loss and accuracy for TensorBoard."] = False,
     **flags: Any,
@@ -94,22 +94,26 @@ def _in_thread(job: Callable[..., jc.Run], callbacks: list[display.Callback]) ->
     return training.result()
 
 
-@with_flags_of(read_job, jc.Config)
-def sweep(
-    *,
+def _grid(
     seeds: Annotated[Count, "How many seeds, counting up from --seed. Default: 3."] = 3,
     learning_rates: Annotated[tuple, "The rates to try, as A,B,C. Default: the recipe's."] = (),
     weight_decays: Annotated[tuple, "The decays to try, as A,B,C. Default: the recipe's."] = (),
-    **flags: Any,
-) -> None:
+) -> dict[str, Any]:
+    return {"seeds": seeds, "learning_rates": learning_rates, "weight_decays": weight_decays}
+
+
+@with_flags_of(_grid, read_job, jc.Config)
+def sweep(*, checkpoint_seconds: _Interval = None, **flags: Any) -> None:
     """Train many seeds, learning rates and weight decays, and rank them on validation images.
 
     Usage: jaxcnn sweep [--seeds=N] [--learning_rates=A,B] [--weight_decays=A,B] [--FLAGS of train]
     """
+    flags = with_saved(flags)
     name, config, data = read_job(**flags, for_sweep=True)
-    grid: dict = {"seeds": seeds, "learning_rates": learning_rates, "weight_decays": weight_decays}
+    options = _grid(**pick(flags, _grid)) | {"resume": flags.get("resume", False)}
+    options["checkpoint_seconds"] = checkpoint_seconds
     with output_folder("sweep", flags.get("out"), f"{name}-sweep") as folder:
-        trials = jc.sweep(config, data, **grid, out=folder)
+        trials = jc.sweep(config, data, out=folder, **options)
     if not (best := trials[0]).runs:
         raise jc.Error("Every member diverged. Try learning rates ten times smaller.")
     heading = "learning rate", "weight decay", "seeds", "validation mean", "spread"

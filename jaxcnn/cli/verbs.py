@@ -8,7 +8,7 @@ from importlib import metadata
 import jax
 
 from jaxcnn.cli import flags, inside, predict, train
-from jaxcnn.errors import suggestion
+from jaxcnn.errors import UsageError, suggestion
 from jaxcnn.files import cache_folder
 
 _ALL: list[Callable] = [
@@ -30,11 +30,13 @@ def dispatch(name: str = "--help", *arguments: str) -> None:
     elif name == "--version":
         print("jaxcnn", metadata.version("jaxcnn"))
     elif name not in VERBS:
-        raise flags.UsageError(f"There is no verb {name!r}. {suggestion(name, VERBS)}")
+        raise UsageError(f"There is no verb {name!r}. {suggestion(name, VERBS)}")
     elif _HELP.intersection(arguments):
         print(inspect.getdoc(VERBS[name]), "", *flags.describe(VERBS[name]), sep="\n")
     else:
         positional, given = flags.parse(VERBS[name], arguments)
+        if name not in ("train", "sweep"):  # JAX would otherwise take 75% of a GPU's memory.
+            os.environ.setdefault("XLA_PYTHON_CLIENT_PREALLOCATE", "false")
         use_compilation_cache()
         VERBS[name](*positional, **given)
 
@@ -51,6 +53,11 @@ def use_compilation_cache() -> None:
         return
     if os.name == "posix" and (status.st_uid != os.getuid() or status.st_mode & 0o077):
         return
+    # An entry that an exit has cut short has no time stamp, and would make every write fail.
+    names = {path.name for path in folder.iterdir()}
+    for name in names:
+        if name.endswith("-cache") and name.replace("-cache", "-atime") not in names:
+            (folder / name).unlink(missing_ok=True)
     jax.config.update("jax_compilation_cache_dir", str(folder))
     jax.config.update("jax_persistent_cache_min_compile_time_secs", 0)
     jax.config.update("jax_compilation_cache_max_size", 500_000_000)

@@ -28,16 +28,26 @@ _TITLES = {"val": "validation", "test": "test"}
 
 @dataclass(frozen=True, eq=False)
 class Dataset:
-    """Images to train on and images to test on. `source` is the name or path they came from."""
+    """Images to train on and images to test on.
+
+    Attributes:
+        train: The images to learn from.
+        test: The images to score on.
+        source: The name or path that they came from.
+        validation: The fraction of the source's training images that became `test`, if any did.
+        val: Images to choose an epoch or a setting by, which are in neither of the others.
+        options: The keywords that `load_data` was given.
+        decoded_with: How picture files were prepared.
+        unused: The source's other examples, each with its word in split.csv: test or excluded.
+    """
 
     train: Split
     test: Split
     source: str = ""
-    validation: float = 0.0  # the fraction of the source's training images that became `test`
-    val: Split | None = None  # images to choose by, which are in neither of the others
-    options: dict[str, Any] = field(default_factory=dict, repr=False)  # those of `load_data`
-    decoded_with: Preprocess | None = field(default=None, repr=False)  # for picture files
-    # The source's other examples, each with its word in split.csv: test or excluded.
+    validation: float = 0.0
+    val: Split | None = None
+    options: dict[str, Any] = field(default_factory=dict, repr=False)
+    decoded_with: Preprocess | None = field(default=None, repr=False)
     unused: tuple[tuple[str, Split], ...] = field(default=(), repr=False)
 
     def __post_init__(self) -> None:
@@ -96,7 +106,7 @@ class Dataset:
 
     @staticmethod
     def from_split(everything: Split, keep_range: bool = False) -> "Dataset":
-        """Set a part of the images aside for testing. The rest decide the value range."""
+        """Hold out part of `everything`. The rest decide the value range, unless `keep_range`."""
         groups = find_groups(everything)
         held = holdout.for_testing(groups.keys, everything.labels)
         data = Dataset(everything[~held], everything[held])
@@ -151,11 +161,11 @@ class Dataset:
             if seen.any() and not (seen.all() and split is data.val):
                 data = data.without(name, seen)
             elif seen.any() and name == "val":
-                log.warning("The first weights were trained on all the validation images.")
+                log.warning("The initial weights were trained on all the validation images.")
         return data
 
     def without(self, name: str, mask: np.ndarray) -> Self:
-        """With some images of the split `name`, "val" or "test", excluded."""
+        """Exclude the images in `mask` from the split `name`, "val" or "test"."""
         split = getattr(self, name)
         rest = split[~mask]
         changes = {own: rest for own in _TITLES if getattr(self, own) is split}

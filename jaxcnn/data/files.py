@@ -19,7 +19,7 @@ import numpy as np
 
 from jaxcnn.data import archives
 from jaxcnn.data.storage import cached
-from jaxcnn.errors import DataError, did_you_mean_path, printable
+from jaxcnn.errors import DataError, FileError, did_you_mean_path, printable
 
 log = logging.getLogger(__name__)
 
@@ -107,20 +107,21 @@ def list_files(path: Path, quiet: bool = False) -> list[File]:
 
 @contextmanager
 def reading(source: Path | File) -> Iterator[None]:
-    """Begin an error's message with the source, unless it begins with a file inside that."""
+    """Begin an error's message with the source, unless it names a file already."""
     try:
         yield
+    except FileError:
+        raise
     except DataError as error:
-        is_named = str(error).startswith((f"{source}:", f"{source}{os.sep}"))
-        raise DataError(str(error) if is_named else f"{source}: {error}") from None
+        raise FileError(f"{source}: {error}") from None
     except _DAMAGE as error:
         reason = str(error).splitlines()[0].rstrip(":")
-        raise DataError(f"{source}: It is damaged ({reason}); fetch it again.") from None
+        raise FileError(f"{source}: It is damaged ({reason}); fetch it again.") from None
     except FileNotFoundError as error:
         path = Path(error.filename or str(source))
-        raise DataError(f"{path}: {error.strerror}.{did_you_mean_path(path)}") from None
+        raise FileError(f"{path}: {error.strerror}.{did_you_mean_path(path)}") from None
     except OSError as error:
-        raise DataError(f"{error.filename or source}: {error.strerror or error}.") from None
+        raise FileError(f"{error.filename or source}: {error.strerror or error}.") from None
 
 
 def _walk(root: str, parts: tuple[str, ...], above: tuple[Path, ...], quiet: bool) -> list[File]:

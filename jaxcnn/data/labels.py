@@ -9,6 +9,8 @@ from numpy.typing import ArrayLike
 
 from jaxcnn.errors import DataError, printable
 
+MULTI_LABEL = "Give each image one class: multi-label targets are not supported."
+
 
 def number_classes(labels: ArrayLike) -> tuple[np.ndarray, tuple[str, ...]]:
     """For integers, strings or one-hot rows: each one's position in the sorted classes, and those.
@@ -16,11 +18,19 @@ def number_classes(labels: ArrayLike) -> tuple[np.ndarray, tuple[str, ...]]:
     >>> number_classes(["10", "b", "2", "10"])
     (array([1, 2, 0, 1]), ('2', '10', 'b'))
     """
-    labels = np.asarray(labels)
+    try:
+        labels = np.asarray(labels)
+    except ValueError:  # Its rows differ in length.
+        labels = np.asarray(labels, object)
+    if labels.dtype == object and any(isinstance(x, list | tuple | set) for x in labels.flat):
+        raise DataError(f"The labels are lists of classes. {MULTI_LABEL}")
     if labels.ndim == 2 and labels.shape[1] == 1:
         labels = labels[:, 0]
     elif labels.ndim == 2 and np.isin(labels, (0, 1)).all() and (labels.sum(1) == 1).all():
         labels = labels.argmax(1)
+    elif labels.ndim == 2 and np.isin(labels, (0, 1)).all() and (labels.sum(1) > 1).any():
+        row = (labels.sum(1) > 1).argmax()
+        raise DataError(f"Image {row} has several labels. {MULTI_LABEL}")
     if labels.ndim != 1:
         raise DataError(f"Labels must be a list or one-hot rows, not of shape {labels.shape}.")
     if labels.dtype.kind == "f":

@@ -10,7 +10,7 @@ from jaxcnn.data.files import File
 from jaxcnn.data.images import Range, as_nhwc, converted, measured, rescaled
 from jaxcnn.data.labels import as_names
 from jaxcnn.data.storage import selected
-from jaxcnn.errors import DataError
+from jaxcnn.errors import FileError
 
 
 @dataclass(frozen=True)
@@ -51,7 +51,7 @@ class Manifest:
         count, name = len(images), f"{file.path}:{variable}" if variable else file.path
         texts = np.full(count, "") if labels is None else as_names(labels)
         if len(texts) != count:
-            raise DataError(f"{file}: {count} images need {count} labels, not {len(texts)}.")
+            raise FileError(f"{file}: {count} images need {count} labels, not {len(texts)}.")
         names = np.array([f"{name}[{row}]" for row in range(count)], object)
         return Manifest(str(file), images, names, texts, np.broadcast_to(split, count), **more)
 

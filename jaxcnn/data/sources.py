@@ -17,7 +17,7 @@ from jaxcnn.data.labels import class_key, listing
 from jaxcnn.data.manifest import Choices, Manifest
 from jaxcnn.data.readers import idx, read_manifests
 from jaxcnn.data.words import NO_SPLIT
-from jaxcnn.errors import DataError, did_you_mean_path
+from jaxcnn.errors import DataError, FileError, did_you_mean_path
 from jaxcnn.files import as_path
 
 log = logging.getLogger(__name__)
@@ -89,7 +89,7 @@ def _labelled(found: list[Manifest], files: list[File]) -> list[Manifest]:
         raise DataError(f"It has no labelled images among {some}. {_KINDS}")
     masks = [(own.labels != "") & (own.splits != NO_SPLIT) for own in found]
     if not any(mask.any() for mask in masks):
-        raise DataError(f"{found[0].origin}: It has no labels; `jaxcnn predict` reads such files.")
+        raise FileError(f"{found[0].origin}: It has no labels; `jaxcnn predict` reads such files.")
     if names := [name for own, mask in zip(found, masks) for name in own.names[~mask]]:
         log.warning(f"Left out, as unlabelled: {listing(names, 2)}.")
     return [own[mask] for own, mask in zip(found, masks) if mask.any()]

@@ -11,7 +11,7 @@ from numpy.typing import DTypeLike
 
 from jaxcnn.data.duplicates import hashes
 from jaxcnn.data.images import Range, as_nhwc, measured, rescaled
-from jaxcnn.data.labels import positions_in
+from jaxcnn.data.labels import MULTI_LABEL, positions_in
 from jaxcnn.data.storage import chunks, selected
 from jaxcnn.errors import DataError
 
@@ -48,6 +48,8 @@ class Split:
         )
         if value_range is None or images.dtype not in (np.uint8, np.float32):
             images, value_range = measured(images)
+        if labels.ndim == 2 and np.isin(labels, (0, 1)).all() and (labels.sum(1) > 1).any():
+            raise DataError(MULTI_LABEL)
         if labels.shape != (len(images),) or labels.dtype.kind not in "iu":
             raise DataError(
                 f"{len(images)} images need {len(images)} whole-number labels, "
@@ -95,7 +97,7 @@ class Split:
         return self._same_pictures(labels=table[self.labels], classes=classes)
 
     def rescaled(self, value_range: Range | None, dtype: DTypeLike) -> "Split":
-        """The same images, kept as training images of that value range and type are."""
+        """The same images, kept as training images of that `value_range` and `dtype` are."""
         if (value_range, dtype) == (self.value_range, self.images.dtype):
             return self
         images = rescaled(self.images, self.value_range, value_range, dtype)
@@ -113,7 +115,7 @@ class Split:
         return result
 
     def spectra(self, side: int) -> Iterator[np.ndarray]:
-        """The pictures' lowest frequencies, a few hundred pictures at a time."""
+        """The lowest `side`×`side` frequencies, for a few hundred pictures at a time."""
         if self.originals is None:
             return (hashes.spectra(part, side) for part in chunks(self.images, size=200_000))
         return (part["spectrum"][:, :side, :side] for part in chunks(self.originals, size=400_000))

@@ -129,8 +129,9 @@ class Table:
             except UnicodeError:
                 raise DataError("It mixes encodings; save it as CSV UTF-8.") from None
             except (ValueError, TypeError, AttributeError) as error:  # pandas raises all three.
-                reason = str(error).strip().rpartition("C error: ")[2]
-                raise DataError(f"It is not a whole table ({reason}); save it again.") from None
+                raise DataError(
+                    f"It is not a whole table; save it again. {error}".strip()
+                ) from None
 
 
 def _unlisted(value: Any) -> str:

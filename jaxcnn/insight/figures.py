@@ -12,6 +12,7 @@ from matplotlib.image import BboxImage
 from matplotlib.ticker import PercentFormatter
 from matplotlib.transforms import Bbox, TransformedBbox
 
+from jaxcnn.errors import printable
 from jaxcnn.insight import panels
 from jaxcnn.insight.panels import Panel
 from jaxcnn.insight.tracing import Explanation
@@ -115,8 +116,9 @@ def _draw_panel(axes: Any, panel: Panel, letters: int) -> None:
     axes.imshow(panel.pixels, interpolation="nearest" if max(panel.pixels.shape) < 600 else "auto")
     axes.set_axis_off()
     axes.set_title(panel.title, parse_math=False, fontweight="bold", y=1)
+    caption = textwrap.fill(printable(panel.caption), letters)
     axes.annotate(
-        textwrap.fill(panel.caption, letters), (0.5, 0), (0, -6), "axes fraction", "offset points",
+        caption, (0.5, 0), (0, -6), "axes fraction", "offset points",
         ha="center", va="top", fontsize=9, color="#444", parse_math=False,
     )  # fmt: skip
 
@@ -127,7 +129,8 @@ def _draw_probabilities(axes: Any, explanation: Explanation) -> None:
     colours = [_BLUE if index == values.argmax() else _GREY for index in shown]
     bars = axes.barh(range(len(shown)), values[shown], color=colours)
     axes.bar_label(bars, [f"{value:.1%}" for value in values[shown]], padding=3, fontsize=9)
-    names = [name if len(name) <= 24 else f"{name[:23]}…" for name in (classes[i] for i in shown)]
+    labels = (printable(classes[index]) for index in shown)
+    names = [name if len(name) <= 24 else f"{name[:23]}…" for name in labels]
     axes.set_yticks(range(len(shown)), names, parse_math=False)
     axes.set(xlim=(0, 1.3), xticks=[], ylim=(len(shown) - 0.4, -0.6))
     axes.set_title("Probabilities", fontweight="bold")

@@ -18,7 +18,7 @@ from jaxcnn.model.summary import summarize
 from jaxcnn.run.evaluation import Evaluation, evaluate
 from jaxcnn.run.run import Run
 from jaxcnn.run.sharding import QUICK_TO_COMPILE
-from jaxcnn.training.augment import augment_images
+from jaxcnn.training.augment import augmented
 from jaxcnn.training.batches import sample
 
 _LARGEST_TABLE = 20  # classes; beyond that the confusion matrix is a picture
@@ -92,8 +92,9 @@ def _batch(run: Run, data: Dataset) -> dict[str, Any]:
     augment = Augment.of(run.settings)
     images = data.preprocess.viewable(sample(data.train.images, 48))
     if augment != Augment():
-        change = jax.jit(augment_images, static_argnums=0, compiler_options=QUICK_TO_COMPILE)
-        changed = change(augment, images / np.float32(255), jax.random.key(0))
+        change = jax.jit(augmented, static_argnums=(0, 4), compiler_options=QUICK_TO_COMPILE)
+        pixels, count = images / np.float32(255), len(images)
+        changed, _ = change(augment, pixels, np.zeros(count), jax.random.key(0), count)
         images = np.rint(255 * np.asarray(changed).clip(0, 1)).astype(np.uint8)
     changes = ", ".join(f"{name} {value:g}" for name, value in vars(augment).items() if value)
     sheet = panels.mosaic(np.stack([_small(image) for image in images]), columns=12)

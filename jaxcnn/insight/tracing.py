@@ -136,7 +136,8 @@ def _forward_and_backward(
     perturbations = {name: jnp.zeros((1, *shape), jnp.float32) for name, shape in shapes.items()}
     logits, backward, outputs = jax.vjp(logits_of, params, perturbations, has_aux=True)
     target = jax.nn.one_hot(label[None], logits.size, dtype=logits.dtype)
-    gradients, deltas = backward(jax.grad(lambda y: LOSSES[loss](y, target).sum())(logits))
+    loss_of = LOSSES.get(loss, LOSSES["cross_entropy"])  # A loss from Python is not saved.
+    gradients, deltas = backward(jax.grad(lambda y: loss_of(y, target).sum())(logits))
     return gradients, (outputs, deltas, backward(target)[1])
 
 

@@ -37,15 +37,18 @@ class Layer:
     separable: ClassVar[bool] = False
 
     def init(self, key: Array, shape: Shape) -> tuple[Arrays, Arrays]:
-        """The trainable parameters and the untrained state, for one input of this `shape`."""
+        """Draw from `key` the parameters and the untrained state, for one input of `shape`."""
         return {}, {}
 
     def apply(self, params: Arrays, state: Arrays, x: Array, *, train: bool, key: Key) -> Result:
-        """The outputs for the batch `x`, and the new state."""
+        """The outputs for the NHWC batch `x`, and the new state.
+
+        `params` and `state` are as from `init`. A random `key` is sure to be given only if `train`.
+        """
         raise ModelError("it defines no apply(self, params, state, x, *, train, key)")
 
     def multiply_adds(self, input_shape: Shape, output_shape: Shape) -> int | None:
-        """The cost of one image. None means to count the products and convolutions in `apply`."""
+        """The cost of one image of `input_shape` to `output_shape`; None to have it counted."""
         return None
 
     def parameter_count(self, params: Arrays, input_shape: Shape) -> int:
@@ -99,14 +102,14 @@ def _both_axes(value: Any) -> tuple:
 
 
 def _is_size(value: Any, least: int = 1) -> bool:
-    return all(is_whole(side, least, 2**20) for side in _both_axes(value))
+    return all(is_whole(side, least) for side in _both_axes(value))
 
 
 def _is_padding(value: Any) -> bool:
     return value in ("valid", "same") or all(_is_size(side, 0) for side in _both_axes(value))
 
 
-_SIZES = "a whole number from 1 to a million, or a pair (rows, columns) of them"
+_SIZES = "a whole number from 1 to 2 billion, or a pair (rows, columns) of them"
 _PADDINGS = '"valid", "same", a number, (rows, columns) or ((top, bottom), (left, right))'
 Size = Annotated[geometry.Size, Rule(_is_size, _SIZES)]
 Padding = Annotated[geometry.Padding, Rule(_is_padding, _PADDINGS)]

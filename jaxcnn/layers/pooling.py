@@ -57,7 +57,7 @@ class Subsample(Pool):
 
     def init(self, key: Array, shape: Shape) -> tuple[Arrays, Arrays]:
         maps = shape[-1]
-        return {"gain": jnp.ones(maps) / prod(pair(self.size)), "b": jnp.zeros(maps)}, {}
+        return {"gain": jnp.ones(maps) / float(prod(pair(self.size))), "b": jnp.zeros(maps)}, {}
 
     def apply(self, params: Arrays, state: Arrays, x: Array, *, train: bool, key: Key) -> Result:
         return self.weigh(params, reference.sum_pool(x, self.window(x.shape))), state

@@ -89,7 +89,7 @@ def blaming(node: Node, shape: Shape) -> Iterator[None]:
     """Put the layer and its input's shape into a layer's complaint."""
     try:
         yield
-    except ModelError as error:
+    except (ModelError, OverflowError) as error:
         raise ModelError(
             f"{node.name} = {node.layer!r} cannot take an input of shape {shape}: {error}."
         ) from None

@@ -1,4 +1,4 @@
-"""The first weights of a layer, drawn by the name of a rule."""
+"""The initial weights of a layer, drawn by the name of a rule."""
 
 from math import prod, sqrt
 from typing import Literal
@@ -13,7 +13,7 @@ Initializer = Literal["he", "glorot", "lecun", "normal", "uniform", "identity", 
 def draw_weights(
     rule: Initializer, key: Array, shape: tuple[int, ...], density: float = 1
 ) -> Array:
-    """Draw weights of shape (..., inputs, outputs), of which the share `density` will be used.
+    """Draw weights of shape (..., inputs, outputs), of which the fraction `density` will be used.
 
     `he`, `glorot` and `lecun` are uniform, with variance 2 / fan-in, 2 / (fan-in + fan-out) and
     1 / fan-in. `normal` is standard and `uniform` spans ±1. `identity` passes each input to the

@@ -3,6 +3,7 @@
 import os
 from collections.abc import Sequence
 from dataclasses import replace
+from math import prod
 from typing import Any
 
 import numpy as np
@@ -10,8 +11,11 @@ import numpy as np
 from jaxcnn.data.inputs import Inputs, find_inputs, prepare_inputs
 from jaxcnn.data.labels import listing
 from jaxcnn.data.split import Split
-from jaxcnn.errors import RunError
+from jaxcnn.errors import RunError, require_type
 from jaxcnn.files import PathLike
+from jaxcnn.model.backbone import head_start
+from jaxcnn.model.graph import Subgraph, to_graph
+from jaxcnn.run.forward import Forward, Outputs
 from jaxcnn.run.run import Run
 
 Runs = Run | Sequence[Run]
@@ -30,6 +34,21 @@ def predict(run: Runs, images: Any) -> np.ndarray:
     runs = members(run)
     images = _read_paths(runs, images)
     return averaged(runs, [images] * len(runs))
+
+
+def embed(run: Run, images: Any) -> np.ndarray:
+    """The features that a run's head classifies, in a row for each image.
+
+    Args:
+        run: The network. Its head is its last `Dense` or `Conv`, whose input is flattened.
+        images: Arrays, a split or paths, as for `predict`.
+    """
+    require_type(run, Run, "jc.load(folder) or jc.pretrained()")
+    images, graph = prepared(run, _read_paths(run, images)), to_graph(run.model)
+    if not (backbone := graph[: head_start(graph)]):
+        return run.preprocess.scale(images).reshape(len(images), prod(run.input_shape))
+    outputs = Outputs(run.preprocess.kept_range)
+    return Forward(Subgraph(backbone), run.params, run.state, run.input_shape, outputs)(images)
 
 
 def read_images(

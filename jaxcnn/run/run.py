@@ -37,20 +37,25 @@ class Metrics:
 
 @dataclass(frozen=True, eq=False)
 class Run:
-    """A trained model. Its logits are `apply(model, params, state, preprocess.scale(images))`."""
+    """A trained model. Its logits are `apply(model, params, state, preprocess.scale(images))`.
+
+    `classes` names its outputs, and `input_shape` is that of one image. `loss` says how outputs
+    become probabilities, which are averaged over the shifts and flips in `tta`. Training leaves its
+    `history`, its `seconds` without compiling, its `settings`, and a `record` of its pictures.
+    """
 
     model: Layer
-    params: Tree = field(repr=False)  # by layer name
+    params: Tree = field(repr=False)
     state: Tree = field(repr=False)
     classes: tuple[str, ...]
     input_shape: Shape
-    loss: str = "cross_entropy"  # which says how outputs become probabilities
-    tta: tuple[View, ...] = NO_TTA  # the shifts and flips that predictions are averaged over
+    loss: str = "cross_entropy"
+    tta: tuple[View, ...] = NO_TTA
     history: tuple[Metrics, ...] = field(default=(), repr=False)
-    seconds: float = 0.0  # of training, without compiling
-    settings: Settings = field(default_factory=dict, repr=False)  # how it was trained
+    seconds: float = 0.0
+    settings: Settings = field(default_factory=dict, repr=False)
     preprocess: Preprocess = _EIGHT_BITS  # Its shape is always set to `input_shape`.
-    record: TrainingRecord | None = field(default=None, repr=False)  # of its training pictures
+    record: TrainingRecord | None = field(default=None, repr=False)
     _cache: dict[str, Any] = field(default_factory=dict, init=False, repr=False)
 
     def __post_init__(self) -> None:

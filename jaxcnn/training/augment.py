@@ -1,5 +1,6 @@
 """Random changes to training images, compiled into the step."""
 
+from dataclasses import replace
 from functools import partial
 
 import jax
@@ -13,14 +14,18 @@ from jaxcnn.run.forward import View
 _ELASTIC_GRID = 5
 
 
-def augment_images(augment: Augment, images: Array, key: Array) -> Array:
-    """Change each of the float NHWC `images` in a way of its own."""
-    if augment == Augment():
-        return images
-    # One draw for everything: each draw is a loop to compile and run.
-    count = 8 + (2 * _ELASTIC_GRID**2 if augment.elastic else 0)
-    draws = jax.random.uniform(key, (len(images), count), jnp.float32, minval=-1, maxval=1)
-    return jax.vmap(partial(_change, augment))(images, draws)
+def augmented(augment: Augment, images: Array, targets: Array, key: Array, size: int) -> tuple:
+    """Change float NHWC images and their one-hot targets. Rows from `size` on are padding."""
+    if replace(augment, mixup=0) != Augment():
+        # One draw for everything: each draw is a loop to compile and run.
+        count = 8 + (2 * _ELASTIC_GRID**2 if augment.elastic else 0)
+        draws = jax.random.uniform(key, (len(images), count), jnp.float32, minval=-1, maxval=1)
+        images = jax.vmap(partial(_change, augment))(images, draws)
+    if augment.mixup:  # Zhang, Cisse, Dauphin and Lopez-Paz. The batch is in random order already.
+        weight = jax.random.beta(jax.random.fold_in(key, 1), augment.mixup, augment.mixup)
+        partners = (np.arange(len(images)) + 1) % size
+        images, targets = (weight * x + (1 - weight) * x[partners] for x in (images, targets))
+    return images, targets
 
 
 def tta_views(augment: Augment) -> tuple[View, ...]:

@@ -83,8 +83,9 @@ class CheckpointManager:
     def __exit__(self, kind: object, error: BaseException | None, trace: object) -> None:
         with self._cleanup:
             # A mistake in the options would only come again, so there is nothing to resume.
-            if isinstance(error, Error) and self._is_untouched:
-                self.discard()
+            if isinstance(error, Error) and self._is_untouched and self._writes:
+                for name in saving.SETTINGS, saving.FLAGS:
+                    (self.folder / name).unlink(missing_ok=True)
             self.save()
 
     def restore(self, initial: Checkpoint) -> Checkpoint:
@@ -129,20 +130,15 @@ class CheckpointManager:
                 saving.write_run(run, self.folder)
                 (self.folder / CHECKPOINT).unlink(missing_ok=True)
 
-    def discard(self) -> None:
-        self._unsaved = None
-        for name in (*saving.FILES, CHECKPOINT) if self._writes else ():
-            (self.folder / name).unlink(missing_ok=True)
-
 
 def refuse_changes(saved: Settings, wanted: Settings) -> None:
     """An option that did not exist when the run began counts as having had its default."""
     saved, wanted = (json.loads(json.dumps(DEFAULTS | own)) for own in (saved, wanted))
     # The data may have moved; it is known by its content.
     changes = [
-        f"--{name} was {saved.get(name)} and is now {value}"
-        for name, value in wanted.items()
-        if name not in ("data", "labels", "fingerprints") and saved.get(name) != value
+        f"--{name} was {saved.get(name)} and is now {wanted.get(name)}"
+        for name in saved | wanted
+        if name not in ("data", "labels", "fingerprints") and saved.get(name) != wanted.get(name)
     ]
     if saved.get("fingerprints") not in (None, wanted["fingerprints"]):
         changes.insert(0, f"the images or labels of --data={wanted['data']} have changed")

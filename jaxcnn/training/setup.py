@@ -19,6 +19,7 @@ from jaxcnn.run.forward import NO_TTA, Forward, Outputs, Probabilities
 from jaxcnn.run.run import Run, check_outputs
 from jaxcnn.training.augment import tta_views
 from jaxcnn.training.batches import count_steps, sample
+from jaxcnn.training.losses import check_loss, resolved_weights
 from jaxcnn.training.optimizers import optimizer_for
 from jaxcnn.training.sharding import for_training
 from jaxcnn.training.statistics import adapted, recalibrated
@@ -61,11 +62,14 @@ class Setup:
                 f"takes 1 to {MOST_PARAMETERS:,}. `jaxcnn summary` shows each layer's."
             )
 
-        # The step reads none of these options, so that other values need compile nothing.
-        config = replace(config, seed=0, epochs=1, batch_size=1, shuffle=True, init_from=None)
-        config = replace(config, patience=0, keep_best=False, tta=False)
+        if callable(config.loss):
+            check_loss(config.loss, len(data.classes))
+        # Reset what the step does not read, so that other values need no compiling.
+        config = replace(config, seed=0, epochs=1, shuffle=True, init_from=None, tta=False)
+        config = replace(config, patience=0, keep_best=False, batch_size=self.batch_size)
         optimizer = optimizer_for(config, self.steps)
-        config = replace(config, model=model, optimizer="sgd", learning_rate=1, weight_decay=0)
+        config = replace(config, optimizer="sgd", learning_rate=1, weight_decay=0, model=model)
+        config = replace(config, class_weights=resolved_weights(config.class_weights, data.train))
         sharding = for_training(self.head, self.batch_size)
         value_range = UNIT if self.backbone else data.preprocess.kept_range
         tuned = sharding.on_cpu if tuned is None else tuned
@@ -77,10 +81,11 @@ class Setup:
         state = adapted(config.model, state, lambda: data.preprocess.scale(sample(images, count)))
         key = jax.random.key(np.uint32(seed))
         params, state = init_missing(config.model, key, data.shape, params, state)
+        loss = config.loss if isinstance(config.loss, str) else "custom"
         tta = tta_views(config) if config.tta else NO_TTA
         record = data.record.after(earlier) if earlier else data.record
         run = Run.for_data(config.model, params, state, data)
-        return replace(run, loss=config.loss, tta=tta, record=record)
+        return replace(run, loss=loss, tta=tta, record=record)
 
     def inputs(self, split: str, initial: Run, seed: int) -> np.ndarray:
         """What the head takes: the images of "train" or "val", or their features."""

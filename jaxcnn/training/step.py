@@ -15,9 +15,9 @@ from jaxcnn.config import Augment, Config
 from jaxcnn.data.images import Range, scaled
 from jaxcnn.model.core import Tree, apply, constrain, only
 from jaxcnn.model.graph import all_nodes, to_graph
-from jaxcnn.training.augment import augment_images
+from jaxcnn.training.augment import augmented
 from jaxcnn.training.batches import Batch
-from jaxcnn.training.losses import LOSSES
+from jaxcnn.training.losses import example_losses
 from jaxcnn.training.sharding import TrainSharding
 
 
@@ -70,7 +70,7 @@ def loss_fn(program: Program, state: TrainState, key: Array, params: Tree, batch
     forward = partial(apply, config.model, train=True, key=key, tuned=program.tuned)
     outputs, new_state = forward(state.params | params, state.model_state, images)
     logits = lax.collapse(outputs, 1).astype(jnp.float32)
-    loss = jnp.sum(weights * LOSSES[config.loss](logits, targets))
+    loss = jnp.sum(weights * example_losses(config, logits, targets))
     accuracy = jnp.sum(weights * (logits.argmax(1) == targets.argmax(1)))
     # The results of microbatches are added up. Their layers are separable, so no state changes.
     return loss, (accuracy, {} if program.sharding.microbatch_size else new_state)
@@ -79,8 +79,8 @@ def loss_fn(program: Program, state: TrainState, key: Array, params: Tree, batch
 def prepare_batch(program: Program, batch: Batch, key: Array) -> Batch:
     """From stored pixels and labels to the network's inputs and targets."""
     config, (images, labels, weights) = program.config, program.sharding.unpadded(batch)
-    images = augment_images(Augment.of(vars(config)), scaled(images, program.value_range), key)
-    targets = optax.smooth_labels(jax.nn.one_hot(labels, program.classes), config.label_smoothing)
+    images, targets = scaled(images, program.value_range), jax.nn.one_hot(labels, program.classes)
+    images, targets = augmented(Augment.of(vars(config)), images, targets, key, config.batch_size)
     return Batch(images.astype(config.dtype), targets, weights)
 
 

@@ -1,15 +1,10 @@
 """ResNet-18 (He, Zhang, Ren and Sun) from our layers, with timm's ImageNet weights."""
 
-import logging
 from math import sqrt
-from pathlib import Path
 
 import jax
 import numpy as np
-import safetensors.numpy
 
-from jaxcnn.errors import RunError
-from jaxcnn.files import PathLike, as_path, naming
 from jaxcnn.layers import (
     BatchNorm,
     Conv,
@@ -24,10 +19,8 @@ from jaxcnn.layers import (
     Standardize,
 )
 from jaxcnn.layers.base import Shape
-from jaxcnn.model.core import Tree, check_fit
+from jaxcnn.model.core import Tree
 
-HUB_NAME, WEIGHTS = "timm/resnet18.a1_in1k", "model.safetensors"
-SIDE = 224  # of the pictures that it was trained on
 _LEAST_SIDE = 128  # Enlarging further only costs time.
 _MEAN, _DEVIATION = (0.485, 0.456, 0.406), (0.229, 0.224, 0.225)
 _STAGES = (64, 128, 256, 512)
@@ -54,36 +47,8 @@ def network(shape: Shape, classes: int) -> Layer:
     return Sequential(Standardize(), *resize, *stem, *blocks, GlobalMeanPool(), Dense(classes))
 
 
-def load_weights(source: PathLike, shape: Shape) -> tuple[Tree, Tree]:
-    """From the Hugging Face hub or a folder, for grey or colour images of `shape`."""
-    with naming(path := _download() if source == HUB_NAME else weights_file(source)):
-        if shape[-1] not in (1, 3):
-            raise RunError(f"ResNet-18 takes grey or colour images, not {shape[-1]} channels.")
-        try:
-            params, state = _from_torch(safetensors.numpy.load_file(path), shape[-1])
-        except (KeyError, safetensors.SafetensorError) as error:
-            raise RunError(f"It is damaged or not timm's ResNet-18 ({error}).") from None
-        check_fit(network(shape, 1000), params, state, shape)
-    return params, state
-
-
-def is_resnet(source: PathLike) -> bool:
-    """Whether this names timm's weights rather than a run."""
-    if source == HUB_NAME:
-        return True
-    try:
-        with safetensors.safe_open(weights_file(source), "numpy") as file:
-            return "fc.weight" in file.keys()  # noqa: SIM118
-    except (OSError, safetensors.SafetensorError):
-        return False
-
-
-def weights_file(source: PathLike) -> Path:
-    path = as_path(source)
-    return path / WEIGHTS if path.is_dir() else path
-
-
-def _from_torch(arrays: dict[str, np.ndarray], channels: int) -> tuple[Tree, Tree]:
+def from_torch(arrays: dict[str, np.ndarray], channels: int) -> tuple[Tree, Tree]:
+    """timm's arrays under our names and in our layouts."""
     pairs = [("conv1", "bn1")]
     for block in (f"layer{stage}.{index}." for stage in (1, 2, 3, 4) for index in (0, 1)):
         pairs += [(f"{block}conv1", f"{block}bn1"), (f"{block}conv2", f"{block}bn2")]
@@ -102,19 +67,3 @@ def _from_torch(arrays: dict[str, np.ndarray], channels: int) -> tuple[Tree, Tre
         lambda array: np.array(array, np.float32, order="C"), [params, state],
         is_leaf=lambda value: isinstance(value, tuple),
     )  # fmt: skip
-
-
-def _download() -> Path:
-    remedy = f"Or put its {WEIGHTS} into a folder, and pass that as --init_from."
-    try:
-        from huggingface_hub import hf_hub_download, try_to_load_from_cache
-    except ImportError:
-        raise RunError(f"To fetch {HUB_NAME}: pip install huggingface_hub. {remedy}") from None
-    if isinstance(path := try_to_load_from_cache(HUB_NAME, WEIGHTS), str):
-        return Path(path)
-    logging.getLogger(__name__).info(f"Fetching {HUB_NAME} (47 MB) from the Hugging Face hub.")
-    try:
-        return Path(hf_hub_download(HUB_NAME, WEIGHTS))
-    except Exception as error:  # It depends on the HTTP library behind the hub's.
-        reason = type(error).__name__
-        raise RunError(f"Cannot fetch {HUB_NAME} ({reason}). Try again online. {remedy}") from None

@@ -82,6 +82,13 @@ def test_a_flagfile_as_people_write_it(command):
         (["train", "--output=a"], "Did you mean --out?"),
         (["train", "--epochs=many"], "--epochs takes a number, not 'many'"),
         (["train", "--flip=yes"], "Write --flip or --noflip"),
+        (["train", "--noreport=true"], "Write --report or --noreport"),
+        (["train", "--data=~nosuchuser/a"], "There is no such data"),
+        (["train", "--epochs=1e12"], "fewer epochs"),
+        (["train", "--seed=1e3"], "--seed takes a whole number"),
+        (["train", "--model=Dropout(99999999999999999999)"], "rate must be"),
+        (["train", "--class_weights=1,2"], "2 class weights for 10 classes"),
+        (["train", "--class_weights=equal"], "--class_weights takes"),
         (["train", "--validation=20"], "such as 0.2"),
         (["train", "--data=mnist_mini"], "Did you mean mnist-mini?"),
         (["predict", "a"], "INPUT is missing"),
@@ -113,6 +120,15 @@ def test_a_mistake_gets_one_message_and_leaves_nothing(command, arguments, messa
     status, out, error = command(*arguments)
     assert status and not out and message in error and error.count("jaxcnn: ") == 1
     assert not list(Path().iterdir())
+
+
+def test_a_path_that_is_too_long(command, digits):
+    path = "a" * 300
+    cases = [("train", f"--{name}={path}") for name in ("data", "out", "init_from", "flagfile")]
+    cases += [("predict", path, "b"), ("predict", digits, path), ("explain", digits, path)]
+    for arguments in *cases, ("evaluate", path), ("export", digits, f"--output={path}"):
+        status, _, error = command(*arguments)
+        assert status and path in error.splitlines()[-1], arguments
 
 
 def test_mistyped_paths_are_guessed(command):
@@ -149,7 +165,8 @@ def test_a_recipe_without_data_asks_for_some(command):
 
 def test_help_and_recipes(command):
     assert all(verb in command("--help")[1] for verb in verbs.VERBS)
-    assert "--label_smoothing" in command("train", "--help")[1]
+    listed = " ".join(command("train", "--help")[1].split())
+    assert all(x in listed for x in ("--label_smoothing", "float32 or bfloat16", "lenet5"))
     assert command("help", "train") == command("train", "--help")
     assert [line.split()[0] for line in command("recipes")[1].splitlines()] == list(RECIPES)
     assert "--momentum=0.95" in command("recipes", "conv9x9")[1]

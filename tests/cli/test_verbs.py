@@ -1,5 +1,8 @@
 import csv
 import json
+import os
+import shutil
+import sys
 from dataclasses import replace
 from pathlib import Path
 
@@ -151,3 +154,24 @@ def test_control_characters_in_names_do_not_reach_the_terminal(command):
     assert [status for status, _, _ in results] == [0, 0, 0, 1, 1]
     for _, out, said in results:
         assert not set(out + said) & set("\x1b\x07\x9b\r") and "\\x" in out + said
+
+
+def test_a_sweep_resumes_with_no_other_flag(command):
+    write_pictures(Path("mine"), {"a": 15, "b": 15})
+    grid = "--seeds=2", "--learning_rates=0.01,0.1", "--class_weights=1,2"
+    table = command("sweep", "--data=mine", *QUICK[:-1], *grid, "--out=s")[1]
+    shutil.rmtree("s/rate0.1-decay0.0-seed1")
+    kept = Path("s/rate0.1-decay0.0-seed0/model.safetensors")
+    written = kept.stat().st_mtime_ns
+    assert "--seeds was" in command("train", "--resume", "--out=s")[2]
+    assert command("sweep", "--resume", "--out=s")[1] == table
+    assert kept.stat().st_mtime_ns == written and jc.load("s/rate0.1-decay0.0-seed1")
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="Other systems refuse such a name.")
+def test_a_class_folder_that_is_not_utf_8(command):
+    write_pictures(Path("mine"), {os.fsdecode(b"caf\xe9"): 5, "tea": 5})
+    commands = [("train", "--data=mine", *QUICK[:-1], "--out=run")]
+    commands += [(verb, "run") for verb in ("evaluate", "explain", "export")]
+    commands += [("predict", "run", "mine", flag) for flag in ("--top=2", "--output=a.csv")]
+    assert [command(*arguments)[0] for arguments in commands] == [0] * 6

@@ -128,3 +128,29 @@ def test_a_subclass_of_a_built_in_layer_keeps_its_own_apply():
             return -super().apply(params, state, -x, train=train, key=key)[0], state
 
     assert output(MinPool(2), tuned=True) == [[1, 1], [0, 1]]
+
+
+def test_the_multiply_adds_of_ones_own_layer_are_counted():
+    @dataclass(frozen=True)
+    class Mixer(jc.Layer):
+        def apply(self, params, state, x, *, train, key):
+            kernel, names = np.ones((3, 3, 1, 4), np.float32), ("NHWC", "HWIO", "NHWC")
+            x = jax.lax.conv_general_dilated(x, kernel, (1, 1), "SAME", None, None, names, 4)
+            return jax.jit(lambda x: x @ np.ones((4, 7), np.float32))(x), state
+
+    class Stated(Mixer):
+        def multiply_adds(self, input_shape, output_shape):
+            return 5
+
+    assert jc.summarize(Mixer(), (6, 5, 4))[0].multiply_adds == 6 * 5 * (9 * 4 + 4 * 7)
+    assert jc.summarize(Stated(), (6, 5, 4))[0].multiply_adds == 5
+
+
+def test_a_subclass_is_separable_only_if_it_says_so():
+    class Unknown(jc.Relu):
+        pass
+
+    class Declared(jc.Layer):
+        separable = True
+
+    assert jc.Relu.separable and Declared.separable and not Unknown.separable

@@ -9,7 +9,7 @@ from scipy.stats import binomtest
 import jaxcnn as jc
 from jaxcnn.run.evaluation import Evaluation
 from jaxcnn.run.forward import NO_TTA
-from tests.helpers import assert_close, random_data
+from tests.helpers import assert_close, random_data, write_pictures
 
 TINY = jc.parse_model("Conv(4, 3), Relu(), MaxPool(2), Dense(3)")
 
@@ -76,3 +76,22 @@ def test_an_ensemble_averages_by_class_name():
     assert_close(jc.predict([first, turned], images), expected)
     with pytest.raises(jc.Error, match="not all know 2, x"):
         jc.evaluate([first, replace(second, classes=("0", "1", "x"))], data.test)
+
+
+def test_embeddings_are_what_the_head_classifies(tmp_path):
+    data = jc.load_data(write_pictures(tmp_path, {"a": 4, "b": 4, "c": 4}, size=(6, 6)))
+    model = jc.parse_model("Conv(4, 3), BatchNorm(), Relu(), Dropout(0.5), Dense(3)")
+    run = jc.fit(model, data, optax.sgd(0.1))
+    rows, head = jc.embed(run, data.train.images), run.params["dense1"]
+    assert rows.shape == (len(data.train), 64) and jc.embed(run, data.train[:0]).shape == (0, 64)
+    logits = rows @ np.asarray(head["w"]) + np.asarray(head["b"])
+    assert_close(jax.nn.softmax(logits), jc.predict(run, data.train))
+    assert_close(jc.embed(run, [tmp_path / name for name in data.train.names[:2]]), rows[:2])
+    linear = jc.fit(jc.Dense(3), data, optax.sgd(0.1))
+    assert_close(jc.embed(linear, data.train.images[0]), data.train.images[:1].reshape(1, -1) / 255)
+
+
+def test_a_run_for_data_has_an_output_for_each_class(mini):
+    weights = jc.init(jc.Dense(3), jax.random.key(0), mini.shape)
+    with pytest.raises(jc.Error, match="the data has 10 classes"):
+        jc.Run.for_data(jc.Dense(3), *weights, mini)

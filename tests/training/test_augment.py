@@ -1,18 +1,16 @@
-from functools import partial
-
 import jax
 import numpy as np
 import pytest
 
 import jaxcnn as jc
-from jaxcnn.training.augment import augment_images
+from jaxcnn.training.augment import augmented
 
 
 def changed(image, count=300, **settings):
     images = np.tile(image.astype(np.float32)[None, :, :, None], (count, 1, 1, 1))
-    return np.asarray(
-        jax.jit(partial(augment_images, jc.Augment(**settings)))(images, jax.random.key(0))
-    )[..., 0]
+    change = jax.jit(augmented, static_argnums=(0, 4))
+    images, _ = change(jc.Augment(**settings), images, np.zeros(count), jax.random.key(0), count)
+    return np.asarray(images)[..., 0]
 
 
 def where_a_dot_goes(row, column, **settings):

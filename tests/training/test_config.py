@@ -75,3 +75,9 @@ def test_layers_to_freeze_may_be_a_list(mini, digits):
 def test_a_record_of_several_epochs_has_their_best_validation_accuracy():
     history = History.empty(400, 1).with_validation(1, 0.9).with_validation(2, 0.5)
     assert history.records(2)[0].validation_accuracy == 0.9
+
+
+@pytest.mark.parametrize("name", DEFAULT_RATES)
+def test_an_optimiser_has_one_default_rate_however_it_is_chosen(name):
+    model = jc.Dense(3)
+    assert jc.Config(model, optimizer=name) == jc.Config(model).override(optimizer=name)

@@ -116,7 +116,7 @@ def test_divergence_names_the_step():
         (TINY, {"epochs": 0}, "epochs must be a number above 0"),
         (TINY, {"batch_size": 2.5}, "batch_size must be"),
         (TINY, {"loss": "hinge"}, "cross_entropy or squared_error"),
-        ("Dense(3)", {}, "A model is a layer"),
+        ("Dense(3)", {}, "model must be a layer"),
     ],
 )
 def test_refusals_come_before_any_compile(model, options, message, compilations):

@@ -178,3 +178,14 @@ def test_divergence_ends_with_the_best_epoch(tmp_path, caplog):
     assert jc.evaluate(jc.load(tmp_path), data.val).accuracy == best
     (trial,) = jc.sweep(config, data, seeds=2, vmap=True)
     assert len(trial.runs) == 2 and trial.members[0].accuracy == best
+
+
+@pytest.mark.parametrize("has_checkpoint", [True, False])
+def test_an_option_that_is_newer_than_a_run_does_not_block_it(command, has_checkpoint):
+    shutil.copytree(Path(__file__).parent.parent / "reference" / "unfinished-v2", "run")
+    flags = Path("run/config.flags")
+    flags.write_text(flags.read_text().replace("--nokeep_best\n", ""))
+    if not has_checkpoint:
+        Path("run", CHECKPOINT).unlink()
+    assert "--mixup was 0.0" in command("train", "--resume", "--out=run", "--mixup=1")[2]
+    assert command("train", "--resume", "--out=run", "--noreport")[0] == 0

@@ -7,7 +7,7 @@ import safetensors.numpy
 from scipy.special import softmax
 
 import jaxcnn as jc
-from jaxcnn.zoo import resnet
+from jaxcnn import zoo
 from tests.helpers import assert_close, random_data
 
 
@@ -40,7 +40,7 @@ def by_the_paper(arrays, x):
 def weights():
     if "JAXCNN_TEST_HUB" not in os.environ:
         pytest.skip("needs the Hugging Face hub")
-    return resnet._download()
+    return zoo._download(zoo.RESNET18.hub_name)
 
 
 def test_probabilities_match_an_independent_computation(weights):
@@ -63,7 +63,7 @@ def test_a_new_head_on_grey_images_is_an_ordinary_run(weights, tmp_path):
 
 def test_other_weights_are_refused(tmp_path):
     safetensors.numpy.save_file({"fc.weight": np.zeros(3)}, tmp_path / "model.safetensors")
-    with pytest.raises(jc.Error, match="not timm's ResNet-18"):
+    with pytest.raises(jc.Error, match="not timm/resnet18"):
         jc.pretrained(tmp_path)
 
 

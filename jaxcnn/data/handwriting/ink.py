@@ -12,7 +12,7 @@ from jaxcnn.data.handwriting.strokes import Mark, find_marks, stroke_width
 from jaxcnn.data.pictures import LEAST_SIDE, resize
 
 _STROKE = 1 / 7  # of a symbol's size
-_NARROW, _MOST_NARROWING = 0.8, 0.6  # shares of the usual width, and of its own
+_NARROW, _MOST_NARROWING = 0.8, 0.6  # fractions of the usual width, and of its own
 _CANVAS = 90  # pixels, on which strokes are thickened
 
 

@@ -6,11 +6,11 @@ import numpy as np
 from scipy import ndimage
 
 _FAINTEST = 0.13  # the least contrast of ink with its paper
-_DIM = 100  # Contrast is a share of the brightness, or of this, below which noise would swell.
-_INKED = 0.3  # the share of the ink's contrast from which a pixel counts as inked
+_DIM = 100  # Contrast is a fraction of the brightness, or of this, below which noise would swell.
+_INKED = 0.3  # the fraction of the ink's contrast from which a pixel counts as inked
 _ABOVE_RULING = 0.55
-_OUTLINED = 0.8  # the least share of a mark's outline that must lie on paper
-_WIDEST = (1 / 48, 1 / 24, 1 / 12, 1 / 6, 1 / 3)  # strokes to try, as shares of the page
+_OUTLINED = 0.8  # the least fraction of a mark's outline that must lie on paper
+_WIDEST = (1 / 48, 1 / 24, 1 / 12, 1 / 6, 1 / 3)  # strokes to try, as fractions of the page
 
 
 @dataclass(frozen=True, eq=False)
@@ -87,11 +87,11 @@ def _on_uneven_paper(page: np.ndarray, dark: bool) -> list[Mark]:
     above_ink = _contrast(page, nearest_ink)
     best: list[Mark] = []
     highest = 0.0
-    for share in _WIDEST:
-        width = round(share * max(page.shape) / 2) * 2 + 3
+    for fraction in _WIDEST:
+        width = round(fraction * max(page.shape) / 2) * 2 + 3
         paper = (ndimage.grey_closing if dark else ndimage.grey_opening)(page, width)
         marks = _marks(_contrast(page, paper))
-        outlined = {mark: _share_on_paper(mark, above_ink) for mark in marks}
+        outlined = {mark: _fraction_on_paper(mark, above_ink) for mark in marks}
         whole = [mark for mark in marks if outlined[mark] > _OUTLINED]
         if not _has_writing(whole, page.shape):
             continue
@@ -108,15 +108,15 @@ def _contrast(a: np.ndarray, b: np.ndarray) -> np.ndarray:
     return np.asarray(np.abs(a - b) / np.maximum(np.maximum(a, b), _DIM))
 
 
-def _share_on_paper(mark: Mark, above_ink: np.ndarray) -> float:
+def _fraction_on_paper(mark: Mark, above_ink: np.ndarray) -> float:
     """How much of a ring round the mark, as far as it is on the page, stands out from the ink."""
     near = ndimage.maximum_filter(np.pad(mark.mask(), 2), 3)
     ring = np.nonzero(ndimage.maximum_filter(near, 3) & ~near) + mark.low[:, None] - 2
     ring = ring[:, ((ring >= 0) & (ring < np.array(above_ink.shape)[:, None])).all(0)]
     values = above_ink[*ring] if ring.size else np.zeros(1)
-    share = np.mean(values > max(_FAINTEST / 2, 0.3 * np.percentile(values, 80)))
+    fraction = np.mean(values > max(_FAINTEST / 2, 0.3 * np.percentile(values, 80)))
     # A shadow that comes in from the edge has paper on all the sides that can be seen.
-    return 0 if mark.at_edge and mark.slenderness < 9 else float(share)
+    return 0 if mark.at_edge and mark.slenderness < 9 else float(fraction)
 
 
 def _marks(contrast: np.ndarray, bands: bool = False) -> list[Mark]:

@@ -50,7 +50,7 @@ def label_from_table(rows: list[Row], labels: np.ndarray, source: str) -> None:
     for row, label in zip(rows, labels.tolist()):
         if label and row.label and class_key(label) != class_key(row.label):
             raise DataError(
-                f"{row.file.path} is both {row.label} and {label}. Multi-label data is not "
+                f"{row.file.path} is both {row.label} and {label}, but multi-label data is not "
                 "supported; keep one row for each picture."
                 if row.label_source == source
                 else f"{row.file.path} is {row.label} by {row.label_source}, but {label} by "

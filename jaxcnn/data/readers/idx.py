@@ -10,7 +10,7 @@ from jaxcnn.data.manifest import Choices, Manifest
 from jaxcnn.data.readers import emnist
 from jaxcnn.data.readers.rows import read_values
 from jaxcnn.data.words import split_in
-from jaxcnn.errors import DataError
+from jaxcnn.errors import DataError, FileError
 
 _NAME = re.compile(r"(.*?)(train|test|t10k|)[-_.]?(images|labels|)[-.]idx(\d)-ubyte(\.gz)?", re.I)
 
@@ -34,7 +34,7 @@ def read(files: list[File], choices: Choices) -> list[Manifest]:
         other = found.get((prefix, split, not is_labels))
         if other is None and (is_labels or len(found) > 1):
             needed = "images-idx3" if is_labels else "labels-idx1"
-            raise DataError(f"{file}: It needs {prefix}{split}-{needed}-ubyte (or .gz) beside it.")
+            raise FileError(f"{file}: It needs {prefix}{split}-{needed}-ubyte (or .gz) beside it.")
         if not is_labels:
             arrays = _array(file), other and _array(other)
             manifest = Manifest.of_array(file, *arrays, split_in(split), reading="IDX files")
