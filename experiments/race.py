@@ -27,7 +27,7 @@ DATA = flags.DEFINE_string("data", "mnist", "A name or a path, as for `jaxcnn tr
 SEEDS = flags.DEFINE_integer("seeds", None, "Default: 10 for fast and otherwise 3.")
 TORCH = flags.DEFINE_boolean("torch", False, "Race the record recipe for MNIST in PyTorch.")
 PROCESSES = flags.DEFINE_boolean("processes", False, "Also time both as whole processes.")
-VALIDATION = flags.DEFINE_float("validation", 0, "Score on this share of the training images.")
+VALIDATION = flags.DEFINE_float("validation", 0, "Score on this fraction of the training images.")
 
 
 def export(source: str, validation: float, path: str) -> None:

@@ -77,8 +77,8 @@ def time_checkpoint(folder: Path) -> None:
     data, seconds = jc.load_data(), []
     config, out = jc.recipe("accurate", data, epochs=1), folder / "timed"
     jc.train(config, data, lambda now: seconds.append(timed(now.save_checkpoint)), out=out)
-    share = max(seconds) / CHECKPOINT_SECONDS
-    print(f"A checkpoint of `accurate` took at most {1000 * max(seconds):.0f} ms: {share:.2%}.")
+    fraction = max(seconds) / CHECKPOINT_SECONDS
+    print(f"A checkpoint of `accurate` took at most {1000 * max(seconds):.0f} ms: {fraction:.2%}.")
 
 
 def main(_: list[str]) -> None:

@@ -46,12 +46,12 @@ _Weights = Annotated[tuple | str | None, Rule(_are_weights, "balanced, or a numb
 class Augment:
     """How far each training image may be changed. Pixels beyond the edge repeat the edge."""
 
-    shift: Annotated[int, whole(0), "Move each image by up to this many whole pixels."] = 0
+    shift: Annotated[int, NOT_NEGATIVE, "Move each image by up to this many whole pixels."] = 0
     rotation: Annotated[NonNegative, "Rotate each image by up to this many degrees."] = 0.0
     scale: Annotated[Fraction, "Stretch or shrink each axis by up to this fraction."] = 0.0
     elastic: Annotated[NonNegative, "Warp each image smoothly by about this many pixels."] = 0.0
     flip: Annotated[Switch, "Mirror half of the images from left to right."] = False
-    cutout: Annotated[int, whole(0), "Paint a square of this side in the image's mean colour."] = 0
+    cutout: Annotated[int, NOT_NEGATIVE, "Paint a square of this side in the mean colour."] = 0
     _: KW_ONLY
     mixup: Annotated[NonNegative, "Blend pairs of examples by a Beta(mixup, mixup) weight."] = 0.0
 

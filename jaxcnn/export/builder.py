@@ -47,7 +47,7 @@ class Builder:
             return self._node("Transpose", [value.name], {"perm": order})
         array = np.asarray(value)
         array = array.transpose(TO_CHANNELS_FIRST) if channels_first and array.ndim == 4 else array
-        # Named by content, so that test-time views share their weights.
+        # Named by content, so that test-time augmentation does not repeat the weights.
         digest = hashlib.sha256(f"{array.dtype}{array.shape}".encode() + array.tobytes())
         name = f"constant_{digest.hexdigest()[:16]}"
         self.constants.setdefault(name, numpy_helper.from_array(array, name))

@@ -407,7 +407,7 @@ def test_two_tables_that_disagree_are_a_question():
     [
         ("9.png,ash", "No picture.* named 9.png"),
         ("oak/0.png,oak", "No picture.* named oak/0.png"),
-        ("0.png,oak", "both ash and oak. Multi-label"),
+        ("0.png,oak", "both ash and oak, but multi-label"),
         ("0.png,", "Row 11 has no label"),
         ("0.png,ash, old", "Row 11 has more cells"),
     ],

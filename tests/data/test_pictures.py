@@ -59,6 +59,7 @@ def quarters(side):
     [
         ("a.JPG", "RGB", "JPEG"), ("cmyk.jpg", "CMYK", "JPEG"), ("really-png.jpg", "RGB", "PNG"),
         ("a.webp", "RGB", "WEBP"), ("a.tif", "CMYK", "TIFF"), ("a.bmp", "RGB", "BMP"),
+        ("a.avif", "RGB", "AVIF"),
     ],
 )  # fmt: skip
 def test_every_format_gives_the_same_colours(tmp_path, name, mode, kind, side):

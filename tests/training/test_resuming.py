@@ -150,8 +150,9 @@ def test_an_unfinished_run_of_format_version_2_keeps_its_own_split(command):
     assert jc.evaluate(jc.load("run"), "photos").count == 5
 
 
-def test_an_unfinished_run_of_format_version_3_ends_as_it_would_have(command):
-    shutil.copytree(Path(__file__).parent.parent / "reference" / "unfinished-v3", "run")
+@pytest.mark.parametrize("version", [3, 4])
+def test_an_unfinished_run_ends_as_it_would_have(command, version):
+    shutil.copytree(Path(__file__).parent.parent / "reference" / f"unfinished-v{version}", "run")
     status, out, said = command("train", "--resume", "--out=run", "--noreport")
     assert status == 0 and "Resuming after step 30." in said and "Kept the best" in out
     losses = [record.loss for record in jc.load("run").history[14::15]]
