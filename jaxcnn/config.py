@@ -25,7 +25,7 @@ from jaxcnn.options import (
 )
 
 DEFAULT_RATES = {"sgd": 0.01, "adam": 0.001, "muon": 0.02}
-_BY_OPTIMIZER: Any = None
+_BY_OPTIMIZER: Any = None  # The default rate is filled in once the optimiser is known.
 _Model = Annotated[Layer, Rule(lambda x: isinstance(x, Layer), "a layer, such as Sequential")]
 _Optimizer = Annotated[Any, one_of(*DEFAULT_RATES, also=lambda x: hasattr(x, "init"))]
 _Schedule = Annotated[str, one_of("constant", "linear", "cosine")]
@@ -140,6 +140,7 @@ class Config(Augment, _Optimization):
 _OF_OPTIMIZER = [field.name for field in fields(_Optimization)][2:]
 DEFAULTS = Config(Layer()).to_dict()
 
+# Each option's help text is its documentation too.
 for _documented in Augment, Config:
     _lines = (f"\n    {name}: {x.help}" for name, x in options_of(_documented).items())
     _documented.__doc__ = f"{inspect.getdoc(_documented)}\n\nArgs:{''.join(_lines)}"

@@ -17,12 +17,11 @@ _LARGEST = 2_000_000_000  # It fits into 32 bits.
 class Rule(NamedTuple):
     holds: Callable[[Any], object]
     expected: str  # completes the sentence "It must be ..."
-    choices: tuple[str, ...] = ()
+    choices: tuple[str, ...] = ()  # to suggest after a slip
 
 
 class Option(NamedTuple):
     type: Any
-    default: Any
     help: str
     rule: Rule | None
 
@@ -61,7 +60,7 @@ def options_of(function: Callable) -> dict[str, Option]:
     for name, parameter in inspect.signature(function).parameters.items():
         if text := _note(parameter.annotation, str):
             kind, rule = get_args(parameter.annotation)[0], _note(parameter.annotation, Rule)
-            options[name] = Option((*get_args(kind), kind)[0], parameter.default, text, rule)
+            options[name] = Option((*get_args(kind), kind)[0], text, rule)
     return options
 
 

@@ -43,7 +43,7 @@ def read_job(
     )  # fmt: skip
     if for_sweep and dataset.val is None:
         dataset = dataset.for_validation(0.1)
-    if resume and not recipe and jc.load_settings(out or ""):
+    if resume and not recipe and "model" in jc.load_settings(out or ""):
         return "resumed", jc.Config(**options), dataset
     config = jc.recipe(recipe, dataset, finetune=finetune, **options)
     if config.init_from:

@@ -1,4 +1,4 @@
-"""The process: its signals, its compilation cache, and turning errors into an exit status."""
+"""The process: its signals, and turning errors into an exit status."""
 
 import os
 import signal

@@ -3,7 +3,6 @@
 import os
 from collections.abc import Sequence
 from dataclasses import replace
-from math import prod
 from typing import Any
 
 import numpy as np
@@ -13,9 +12,6 @@ from jaxcnn.data.labels import listing
 from jaxcnn.data.split import Split
 from jaxcnn.errors import RunError, require_type
 from jaxcnn.files import PathLike
-from jaxcnn.model.backbone import head_start
-from jaxcnn.model.graph import Subgraph, to_graph
-from jaxcnn.run.forward import Forward, Outputs
 from jaxcnn.run.run import Run
 
 Runs = Run | Sequence[Run]
@@ -44,11 +40,7 @@ def embed(run: Run, images: Any) -> np.ndarray:
         images: Arrays, a split or paths, as for `predict`.
     """
     require_type(run, Run, "jc.load(folder) or jc.pretrained()")
-    images, graph = prepared(run, _read_paths(run, images)), to_graph(run.model)
-    if not (backbone := graph[: head_start(graph)]):
-        return run.preprocess.scale(images).reshape(len(images), prod(run.input_shape))
-    outputs = Outputs(run.preprocess.kept_range)
-    return Forward(Subgraph(backbone), run.params, run.state, run.input_shape, outputs)(images)
+    return run.features(prepared(run, _read_paths(run, images)))
 
 
 def read_images(

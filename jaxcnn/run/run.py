@@ -15,10 +15,12 @@ from jaxcnn.data.preprocess import Preprocess
 from jaxcnn.data.record import TrainingRecord
 from jaxcnn.errors import ModelError
 from jaxcnn.layers import Layer, Shape
+from jaxcnn.model.backbone import head_start
 from jaxcnn.model.core import Tree, check_fit
+from jaxcnn.model.graph import Subgraph, to_graph
 from jaxcnn.model.summary import summarize
 from jaxcnn.options import flag_lines
-from jaxcnn.run.forward import NO_TTA, Forward, Probabilities, View
+from jaxcnn.run.forward import NO_TTA, Forward, Outputs, Probabilities, View
 
 Settings = dict[str, Any]  # the options of the data and of the `Config`, as values that suit JSON
 _EIGHT_BITS = Preprocess(())
@@ -56,7 +58,7 @@ class Run:
     settings: Settings = field(default_factory=dict, repr=False)
     preprocess: Preprocess = _EIGHT_BITS  # Its shape is always set to `input_shape`.
     record: TrainingRecord | None = field(default=None, repr=False)
-    _cache: dict[str, Any] = field(default_factory=dict, init=False, repr=False)
+    _cache: dict[bool, tuple] = field(default_factory=dict, init=False, repr=False)
 
     def __post_init__(self) -> None:
         object.__setattr__(self, "preprocess", replace(self.preprocess, shape=self.input_shape))
@@ -84,15 +86,27 @@ class Run:
 
     def probabilities(self, images: np.ndarray) -> np.ndarray:
         """As `predict`, for NHWC `images` that are prepared already."""
-        arrays, cache = jax.tree.leaves((self.params, self.state)), self._cache
-        if cache and all(map(operator.is_, arrays, cache["arrays"])):
-            return cache["forward"](images)
+        return self._forward(with_head=True)(images)
+
+    def features(self, images: np.ndarray) -> np.ndarray:
+        """As `embed`, for NHWC `images` that are prepared already."""
+        if head_start(to_graph(self.model)) == 0:
+            return self.preprocess.scale(images).reshape(len(images), prod(self.input_shape))
+        return self._forward(with_head=False)(images)
+
+    def _forward(self, with_head: bool) -> Forward:
+        """It is kept for as long as the run has the same arrays."""
+        arrays, kept = jax.tree.leaves((self.params, self.state)), self._cache.get(with_head)
+        if kept and all(map(operator.is_, arrays, kept[0])):
+            return kept[1]
         check_fit(self.model, self.params, self.state, self.input_shape)
-        outputs = Probabilities(self.preprocess.kept_range, self.loss, self.tta)
-        forward = Forward(self.model, self.params, self.state, self.input_shape, outputs)
+        graph, scale = to_graph(self.model), self.preprocess.kept_range
+        model = self.model if with_head else Subgraph(graph[: head_start(graph)])
+        outputs = Probabilities(scale, self.loss, self.tta) if with_head else Outputs(scale)
+        forward = Forward(model, self.params, self.state, self.input_shape, outputs)
         if all(isinstance(array, jax.Array) for array in arrays):  # NumPy's can change unnoticed.
-            cache.update(arrays=arrays, forward=forward)
-        return forward(images)
+            self._cache[with_head] = arrays, forward
+        return forward
 
 
 def check_outputs(model: Layer, data: Dataset) -> None:
