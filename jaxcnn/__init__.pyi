@@ -19,18 +19,26 @@ from .layers import (
     Crop as Crop,
     Dense as Dense,
     Dropout as Dropout,
+    DropPath as DropPath,
+    Gate as Gate,
     Gelu as Gelu,
     GlobalMaxPool as GlobalMaxPool,
     GlobalMeanPool as GlobalMeanPool,
+    HardSigmoid as HardSigmoid,
+    HardSwish as HardSwish,
     Layer as Layer,
+    LayerNorm as LayerNorm,
+    LayerScale as LayerScale,
     MaxPool as MaxPool,
     MeanPool as MeanPool,
     Parallel as Parallel,
+    PoolStages as PoolStages,
     Relu as Relu,
     Residual as Residual,
     Resize as Resize,
     Sequential as Sequential,
     Sigmoid as Sigmoid,
+    Silu as Silu,
     Standardize as Standardize,
     Subsample as Subsample,
     SumPool as SumPool,
@@ -47,3 +55,4 @@ from .run.run import Run as Run
 from .run.saving import load as load, load_settings as load_settings, save as save
 from .training.batches import count_steps as count_steps
 from .training.loop import Progress as Progress
+from .zoo import BACKBONES as BACKBONES

@@ -83,7 +83,7 @@ class Config(Augment, _Optimization):
     the targets, both of shape (batch, classes), to one loss for each example.
     """
 
-    init_from: Annotated[_Text, "Start from this run, or a folder with timm's ResNet-18."] = None
+    init_from: Annotated[_Text, "Start from this run, or a folder with timm's weights."] = None
     _: KW_ONLY
     epochs: Annotated[Positive, "Passes over the training images; may be a fraction."] = 1.0
     batch_size: Annotated[Count, "The number of images in each step."] = 100

@@ -46,6 +46,7 @@ def one_of(*names: str, also: Callable[[Any], bool] = lambda x: False) -> Rule:
 
 
 NOT_NEGATIVE = number(lambda x: x >= 0, "a number from 0 up")
+Number = Annotated[float, number(lambda x: True, "a number")]
 Count = Annotated[int, whole(1)]
 Positive = Annotated[float, number(lambda x: x > 0, "a number above 0")]
 NonNegative = Annotated[float, NOT_NEGATIVE]

@@ -20,7 +20,9 @@ def test_every_built_in_layer_is_exported():
     assert all(getattr(jc, name) is layer for name, layer in layers.BUILT_IN.items())
 
 
-@pytest.mark.parametrize("name", sorted({*jc.__all__} - {"Error", "RECIPES", "Progress"}))
+@pytest.mark.parametrize(
+    "name", sorted({*jc.__all__} - {"Error", "RECIPES", "BACKBONES", "Progress"})
+)
 def test_a_public_name_documents_its_arguments(name):
     subject = getattr(jc, name)
     methods = [x for x, _ in inspect.getmembers(subject, inspect.isfunction) if x[0] != "_"]

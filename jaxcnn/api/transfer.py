@@ -11,7 +11,7 @@ from safetensors import SafetensorError, safe_open
 from jaxcnn.config import Config
 from jaxcnn.data import legacy
 from jaxcnn.data.dataset import Dataset
-from jaxcnn.errors import ModelError
+from jaxcnn.errors import ModelError, RunError, suggestion
 from jaxcnn.files import PathLike
 from jaxcnn.model.backbone import head_start
 from jaxcnn.model.core import Tree, only
@@ -19,23 +19,28 @@ from jaxcnn.model.graph import all_nodes, to_graph
 from jaxcnn.model.summary import summarize
 from jaxcnn.run.legacy import record_of
 from jaxcnn.run.run import Run
-from jaxcnn.run.saving import layer_types, load, load_settings
+from jaxcnn.run.saving import WEIGHTS, layer_types, load, load_settings
 from jaxcnn.training.checkpoints import CHECKPOINT
 from jaxcnn.training.setup import Pretrained
-from jaxcnn.zoo import RESNET18, backbone_at
+from jaxcnn.zoo import BACKBONES, backbone_at, imagenet_classes
 
 
-def pretrained(source: PathLike = RESNET18.hub_name, channels: int = 3) -> Run:
-    """ResNet-18 as trained on ImageNet. Its classes are ImageNet's numbers, "0" to "999".
+def pretrained(source: PathLike = "resnet18", channels: int = 3) -> Run:
+    """A network that was trained on ImageNet, with the names of its 1,000 classes.
 
     Args:
-        source: Its name on the Hugging Face hub, or a folder with its weights.
+        source: One of `BACKBONES`, or a folder with timm's weights for one of them.
         channels: 3 for colour images, or 1 for grey ones.
     """
-    backbone = backbone_at(source) or RESNET18
-    shape = backbone.side, backbone.side, channels
-    params, state = jax.device_put(backbone.load(source, shape))
-    return Run(backbone.build(shape, 1000), params, state, tuple(map(str, range(1000))), shape)
+    source = BACKBONES[str(source)].hub_name if source in BACKBONES else source
+    if (backbone := backbone_at(source)) is None:
+        raise RunError(
+            f"{source} is neither a backbone nor a folder with timm's whole {WEIGHTS}. "
+            f"{suggestion(str(source), BACKBONES)}"
+        )
+    model, *weights = backbone.load(source, channels)
+    (params, state), preprocess = jax.device_put(weights), backbone.preprocess(channels)
+    return Run(model, params, state, imagenet_classes(), preprocess.shape, preprocess=preprocess)
 
 
 def pretrained_for(

@@ -6,7 +6,7 @@ from typing import Annotated
 
 import jaxcnn as jc
 from jaxcnn.cli.flags import GroupColumn, Handwriting, LabelColumn, Labels, Text
-from jaxcnn.cli.job import Recipe
+from jaxcnn.cli.job import Backbone, Recipe
 from jaxcnn.cli.predict import open_run, run_folder
 from jaxcnn.errors import UsageError, printable
 from jaxcnn.options import whole
@@ -19,11 +19,12 @@ def explain(
     *,
     label: Annotated[Text, "The right class. Default: a test image's own, or the answer."] = None,
     output: Annotated[Text, "A folder for the pictures. Default: RUN/explain."] = None,
+    stage: Annotated[int | None, whole(1), "Of a deep network, draw this stage's layers."] = None,
     handwriting: Handwriting = None,
 ) -> None:
     """Draw one image's way through a network, and the gradient's way back.
 
-    Usage: jaxcnn explain RUN [IMAGE] [--label=CLASS] [--output=DIR]
+    Usage: jaxcnn explain RUN [IMAGE] [--label=CLASS] [--stage=N] [--output=DIR]
 
     With no IMAGE, it takes a test image of the run's data.
     """
@@ -31,10 +32,13 @@ def explain(
     seen = jc.explain(trained, image, label)
     if image and trained.preprocess.is_blank(seen.image[None])[0]:
         raise jc.Error(f"{image}: It is blank. To explain it even so, add --nohandwriting.")
-    count = seen.save(folder := output or run_folder(run) / "explain")
+    folder = output or run_folder(run) / (f"explain-stage{stage}" if stage else "explain")
+    count = seen.save(folder, stage)
     answer = printable(trained.classes[seen.probabilities.argmax()])
     print(f"The answer is {answer}, with {seen.probabilities.max():.1%}.")
     print(f"Wrote {count} pictures to {folder}; begin with 000-overview.png.")
+    if seen.stages and not stage:
+        print(f"They show its {len(seen.stages)} stages. Add --stage=N for every layer of one.")
 
 
 def draw(
@@ -69,6 +73,7 @@ def summary(
     run: Text = None,
     *,
     recipe: Recipe = None,
+    backbone: Backbone = None,
     model: Annotated[jc.Layer | None, "The network, as for train."] = None,
     data: Annotated[Text, "Fit the recipe and the input to this data."] = None,
     input_shape: Annotated[Text, "Height,width,channels. Default: the data's or recipe's."] = None,
@@ -78,22 +83,22 @@ def summary(
 ) -> None:
     """Show each layer's output shape, parameters and multiply-adds.
 
-    Usage: jaxcnn summary RUN | --recipe=NAME | --model=EXPR [--data=NAME|PATH]
+    Usage: jaxcnn summary RUN | --recipe=NAME | --backbone=NAME | --model=EXPR [--data=NAME|PATH]
     """
     table: dict = {"labels": labels, "label_column": label_column, "group_column": group_column}
     if run is not None:
-        if any([recipe, model, data, input_shape, *table.values()]):
+        if any([recipe, backbone, model, data, input_shape, *table.values()]):
             raise UsageError("Give a run or flags, not both.")
         trained = jc.load(run)
         print(jc.summarize(trained.model, trained.input_shape))
         return
-    loaded = None if data is None else jc.load_data_for(recipe, data, **table)
-    shape = (loaded or jc.RECIPES[recipe or "fast"].made_for).shape
+    loaded = None if data is None else jc.load_data_for(recipe, data, backbone=backbone, **table)
+    shape = (loaded or jc.RECIPES[recipe or ("resnet18" if backbone else "fast")].made_for).shape
     if input_shape is not None:
         if not re.fullmatch(r" *\d{1,9}( *, *\d{1,9}){2} *", input_shape):
             raise UsageError(f"--input_shape is like 28,28,1, not {input_shape}.")
         shape = tuple(map(int, input_shape.split(",")))
-    print(jc.summarize(model or jc.recipe(recipe, loaded).model, shape))
+    print(jc.summarize(model or jc.recipe(recipe, loaded, backbone=backbone).model, shape))
 
 
 def recipes(name: Text = None) -> None:

@@ -16,11 +16,13 @@ from jaxcnn.options import one_of, options_of
 log = logging.getLogger(__name__)
 
 Recipe = Annotated[Text, one_of(*jc.RECIPES), "Named options. By default one suits the data."]
+Backbone = Annotated[Text, one_of(*jc.BACKBONES), "Train a new head on this pretrained network."]
 _NAMES = "mnist-mini (the default), digits5x5, mnist, fashion-mnist or cifar10"
 
 
 def read_job(
     recipe: Recipe = None,
+    backbone: Backbone = None,
     data: Annotated[Text, f"A folder, an archive or a file; or {_NAMES}."] = None,
     out: Annotated[Text, "The folder to save in. Default: a new one in runs."] = None,
     resume: Annotated[bool, "Go on with the unfinished training in --out."] = False,
@@ -37,17 +39,17 @@ def read_job(
     """A name for the job, its config and its data."""
     options = pick(flags, jc.Config)
     dataset = jc.load_data_for(
-        recipe, data, init_from=options.get("init_from"), validation=validation,
+        recipe, data, backbone=backbone, init_from=options.get("init_from"), validation=validation,
         resume_from=out if resume else None, image_size=image_size, handwriting=handwriting,
         labels=labels, label_column=label_column, group_column=group_column,
     )  # fmt: skip
     if for_sweep and dataset.val is None:
         dataset = dataset.for_validation(0.1)
-    if resume and not recipe and "model" in jc.load_settings(out or ""):
+    if resume and not (recipe or backbone) and "model" in jc.load_settings(out or ""):
         return "resumed", jc.Config(**options), dataset
-    config = jc.recipe(recipe, dataset, finetune=finetune, **options)
+    config = jc.recipe(recipe, dataset, backbone=backbone, finetune=finetune, **options)
     if config.init_from:
-        return recipe or "continued", config, dataset
+        return backbone or recipe or "continued", config, dataset
     name = recipe or jc.choose_recipe(dataset)
     if "model" in options and not recipe:
         rate = f"{config.optimizer} at a rate of {config.learning_rate:g}"
@@ -69,7 +71,7 @@ def with_saved(flags: dict[str, Any]) -> dict[str, Any]:
     saved = {name: value for name, value in jc.load_settings(out).items() if value is not None}
     if not saved and not flags.keys() & {"recipe", "data", "model"}:
         raise jc.Error(f"{out}: There is nothing to resume here.{did_you_mean_path(as_path(out))}")
-    if "recipe" in flags:  # It gives every option again, so that a change of it is noticed.
+    if flags.keys() & {"recipe", "backbone"}:  # These give every option again, to be compared.
         saved = {name: saved[name] for name in saved.keys() - options_of(jc.Config)}
     elif "model" in saved:
         saved["model"] = jc.parse_model(saved["model"])

@@ -8,12 +8,11 @@ import numpy as np
 import simplejpeg
 from PIL import Image, ImageOps
 
-from jaxcnn.data.preprocess import BILINEAR
+from jaxcnn.data.preprocess import BICUBIC, BILINEAR
 from jaxcnn.errors import DataError
 
 LEAST_SIDE = 700  # Large pictures are halved only as long as so many pixels remain on each side.
 _LARGEST_PLAIN_JPEG = 128  # pixels a side
-_FILTER = Image.Resampling.BILINEAR
 _TIFF = b"II*\0", b"MM\0*", b"II+\0", b"MM\0+"
 _CMYK = 5  # as a TIFF's photometric interpretation
 # The axes to reverse for each EXIF orientation, after swapping them for 5 to 8.
@@ -49,20 +48,34 @@ def decode(content: bytes, side: int = 0, resampling: str = BILINEAR) -> Picture
         raise DataError("It is damaged or not a picture; save it as PNG or JPEG.") from None
 
 
-def resize(pixels: np.ndarray, shape: tuple[int, ...]) -> np.ndarray:
+def resize(pixels: np.ndarray, shape: tuple[int, ...], resampling: str = BILINEAR) -> np.ndarray:
     """The whole picture, stretched to (height, width, 1 or 3). Deep pixels become float32."""
     height, width, channels = shape
+    kernel = Image.Resampling.BICUBIC if resampling == BICUBIC else Image.Resampling.BILINEAR
     if pixels.dtype != np.uint8:
         planes = np.moveaxis(pixels, -1, 0).astype(np.float32, order="C")
-        resized = (Image.fromarray(plane).resize((width, height), _FILTER) for plane in planes)
+        resized = (Image.fromarray(plane).resize((width, height), kernel) for plane in planes)
         image = np.dstack([*map(np.asarray, resized)])
         return np.broadcast_to(image.mean(2, keepdims=True) if channels == 1 else image, shape)
     if pixels.shape == shape:
         return pixels
     picture = Image.fromarray(pixels[..., 0] if pixels.shape[2] == 1 else pixels)
     picture = picture.convert("L") if channels == 1 else picture
-    image = np.atleast_3d(np.asarray(picture.resize((width, height), _FILTER)))
+    image = np.atleast_3d(np.asarray(picture.resize((width, height), kernel)))
     return image if image.shape == shape else image.repeat(channels, 2)
+
+
+def centre(pixels: np.ndarray, shape: tuple[int, ...], crop: float, resampling: str) -> np.ndarray:
+    """Scale the shorter side to the square `shape`'s over `crop`, and cut out the middle."""
+
+    def middle(image: np.ndarray, side: int) -> np.ndarray:
+        top, left = (max(0, round((length - side) / 2)) for length in image.shape[:2])
+        return image[top : top + side, left : left + side]
+
+    shorter, wanted = min(pixels.shape[:2]), int(shape[0] / crop)
+    pixels = middle(pixels, 16 * shorter)  # A mere strip would grow huge.
+    size = (wanted * length // shorter for length in pixels.shape[:2])
+    return middle(resize(pixels, (*size, shape[2]), resampling), shape[0])
 
 
 def in_8_bits(pixels: np.ndarray) -> np.ndarray:
@@ -79,7 +92,7 @@ def _with_pillow(content: bytes, side: int, resampling: str) -> np.ndarray:
     if picture.format == "EPS":  # That is a program, which Pillow would have Ghostscript run.
         raise ValueError
     size, least = picture.size, max(side, LEAST_SIDE) if resampling == BILINEAR else side
-    factor = next((n for n in (8, 4, 2) if min(size) // n >= least), 1)
+    factor = next((n for n in (8, 4, 2) if min(size) // n >= least and resampling != BICUBIC), 1)
     # A JPEG's decoder gives the means of blocks almost for free. Other formats follow suit below.
     picture.draft(None, (size[0] // factor, size[1] // factor))
     is_shrunk = picture.size != size

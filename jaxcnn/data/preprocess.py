@@ -12,6 +12,8 @@ from jaxcnn.errors import DataError
 
 # Large pictures are shrunk by averaging blocks, whatever their format, and then bilinearly.
 BILINEAR = "bilinear"
+# As timm does it: the whole picture is decoded, and shrunk in one step.
+BICUBIC = "bicubic"
 # Runs of format versions 1 and 2 shrink a JPEG, and no other format, as far as its decoder can.
 JPEG_DRAFT = "jpeg-draft"
 
@@ -25,7 +27,9 @@ class Preprocess:
         pen: The form in which pictures are redrawn as handwriting, if they are.
         value_range: The source's values that the network sees as 0 and 1; None for 8-bit images.
         dtype: Of prepared images: "uint8", or "float32" if they have more than 256 levels.
-        resampling: How pictures are shrunk: BILINEAR or JPEG_DRAFT.
+        resampling: How pictures are shrunk: BILINEAR, BICUBIC or JPEG_DRAFT.
+        crop: If set, pictures are not stretched. Their centre is taken, which spans this fraction
+            of their shorter side.
     """
 
     shape: tuple[int, ...]
@@ -33,6 +37,7 @@ class Preprocess:
     value_range: Range | None = None
     dtype: str = "uint8"
     resampling: str = BILINEAR
+    crop: float | None = None
 
     @property
     def kept_range(self) -> Range:
@@ -85,8 +90,10 @@ class Preprocess:
             from jaxcnn.data.handwriting import ink  # which needs SciPy
 
             image = ink.one_symbol(pixels, self.shape, self.pen)
+        elif self.crop:
+            image = pictures.centre(pixels, self.shape, self.crop, self.resampling)
         else:
-            image = pictures.resize(pixels, self.shape)
+            image = pictures.resize(pixels, self.shape, self.resampling)
         if self.dtype == "uint8":
             return image
         low, high = self.kept_range

@@ -10,6 +10,7 @@ import onnxruntime
 from jax.ad_checkpoint import checkpoint_name
 from onnx import helper
 
+from jaxcnn.data.preprocess import BICUBIC
 from jaxcnn.errors import ModelError
 from jaxcnn.export.builder import Builder, Tensor
 from jaxcnn.export.primitives import translate
@@ -21,7 +22,6 @@ from jaxcnn.run.saving import describe_input
 
 OPSET, _IR_VERSION = 18, 8
 TOLERANCE = 1e-4
-_RESIZE = "Stretch the whole upright picture to the input's shape with Pillow's bilinear filter."
 
 
 def write_checked(run: Run, path: PathLike) -> float:
@@ -67,8 +67,17 @@ def _model(run: Run) -> onnx.ModelProto:
         opset_imports=[helper.make_opsetid("", OPSET)],
     )  # fmt: skip
     facts = {"classes": json.dumps(run.classes), "input": json.dumps(describe_input(run))}
-    helper.set_model_props(model, facts | {"resize": _RESIZE, "model": repr(run.model)})
+    helper.set_model_props(model, facts | {"resize": _resizing(run), "model": repr(run.model)})
     return model
+
+
+def _resizing(run: Run) -> str:
+    kernel = "bicubic" if run.preprocess.resampling == BICUBIC else "bilinear"
+    how = "Stretch the whole upright picture to the input's shape"
+    if crop := run.preprocess.crop:
+        side = int(run.input_shape[0] / crop)
+        how = f"Crop the centre, after scaling the upright picture's shorter side to {side}"
+    return f"{how} with Pillow's {kernel} filter."
 
 
 def _viewed(graph: Builder, run: Run, view: tuple) -> Tensor:

@@ -33,16 +33,16 @@ class Figure(figure.Figure):
         return file.getvalue()
 
 
-def of_explanation(explanation: Explanation) -> Iterator[tuple[str, Figure]]:
+def of_explanation(explanation: Explanation, rows: panels.Rows) -> Iterator[tuple[str, Figure]]:
     """An overview, and then a figure for each panel in the order of the work, with their names."""
-    forward = list(panels.forward_panels(explanation.run, explanation.activations))
+    forward = list(panels.forward_panels(explanation.run, explanation.activations, rows))
     inputs, heatmap = panels.input_panels(explanation), panels.heatmap_panel(explanation)
     yield "overview", _overview(explanation, inputs[1], forward, heatmap)
     yield from ((panel.name, _of_panel(panel)) for panel in (*inputs, *forward))
     chart = Figure(figsize=(6, 3.6), layout="constrained")
     _draw_probabilities(chart.add_subplot(), explanation)
     yield "probabilities", chart
-    backward = panels.backward_panels(explanation)
+    backward = panels.backward_panels(explanation, rows)
     yield from ((panel.name, _of_panel(panel)) for panel in (*backward, heatmap))
 
 
@@ -77,7 +77,9 @@ def plot_sweep(trials: Sequence[Any]) -> Figure:
 def _overview(explanation: Explanation, seen: Panel, forward: list[Panel], heat: Panel) -> Figure:
     pictures = [panel for panel in forward if "numbers" not in panel.caption] or forward
     start = next((i for i, panel in enumerate(pictures) if panel.name.endswith("filters")), 0)
-    shown = [seen, *pictures[start : start + 4], heat]
+    # Of a deep network, the first filters and then the last stages.
+    later = pictures[start + 1 :]
+    shown = [seen, pictures[start], *(later[-3:] if explanation.stages else later[:3]), heat]
     result = Figure(figsize=(13, 6), layout="constrained")
     grid = result.add_gridspec(2, 4, width_ratios=(1, 1.9, 1.9, 1.1), wspace=0.06)
     middle = grid[0, 1], grid[0, 2], grid[1, 1], grid[1, 2]

@@ -5,7 +5,7 @@ from typing import Any
 import numpy as np
 
 from jaxcnn.layers import Conv, Layer, Pool, Resize, Shape
-from jaxcnn.model.graph import Graph, to_graph
+from jaxcnn.model.graph import Graph, to_graph, trunk
 from jaxcnn.model.summary import LayerSummary, summarize
 
 
@@ -14,7 +14,7 @@ def heatmap(
 ) -> tuple[np.ndarray, str | None]:
     """From 0 to 1 for each pixel, and the layer it is from. `grads` are the logit's gradients."""
     rows = {row.node.name: row for row in summarize(model, shape)}
-    graph = _up_to_last_maps(to_graph(model), rows)
+    graph = _up_to_last_maps(tuple(trunk(to_graph(model))), rows)
     if graph:  # Weigh each map by the logit's mean gradient over it.
         name = graph[-1].name
         heat = outputs[name] @ grads[name].mean((0, 1))

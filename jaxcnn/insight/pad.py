@@ -51,7 +51,7 @@ def make_app(run: Run, name: str) -> flask.Flask:
         probabilities = run.probabilities(image[None])[0]
         is_blank = bool(run.preprocess.is_blank(image[None])[0])
         shown = panels.likeliest(probabilities)
-        layers = panels.forward_panels(run, activations(run, image), with_weights=False)
+        layers = panels.forward_panels(run, activations(run, image), weights=False)
         return {
             "label": None if is_blank else run.classes[probabilities.argmax()],
             "top": [(run.classes[i], 0 if is_blank else float(probabilities[i])) for i in shown],

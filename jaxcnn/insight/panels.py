@@ -10,11 +10,13 @@ import numpy as np
 from PIL import Image
 
 from jaxcnn.data.pictures import resize
+from jaxcnn.insight.stages import stages_of
 from jaxcnn.insight.tracing import Explanation, Maps
 from jaxcnn.layers import Conv, Dense, Dropout
 from jaxcnn.model.summary import LayerSummary, summarize
 from jaxcnn.run.run import Run
 
+Rows = list[LayerSummary] | None
 MOST_TILES = 64
 SIGNED = ("#1d4e9e", "#7fb0dc", "#f7f7f7", "#f0a07c", "#a8182c")
 POSITIVE = ("#0b0b1e", "#46207a", "#b5367a", "#fb8d5c", "#fcf9c4")
@@ -48,18 +50,22 @@ def seen_panel(image: np.ndarray) -> Panel:
     return Panel("seen", "Prepared input", caption, viewable(image))
 
 
-def forward_panels(run: Run, outputs: Maps, with_weights: bool = True) -> Iterator[Panel]:
-    for row in _shown(run):
+def forward_panels(
+    run: Run, outputs: Maps, rows: Rows = None, weights: bool = True
+) -> Iterator[Panel]:
+    for row, title in _shown(run, rows):
         name = row.node.name
-        if with_weights and _has_filters(row):
+        if weights and _has_filters(row):
             yield _filters(row, run.params[name]["w"], "filters", "The learned filters")
-        yield _maps(f"{name}-maps", name, f"After {row.brief}", outputs[name])
+        yield _maps(f"{name}-maps", title, f"After {row.brief}", outputs[name])
 
 
-def backward_panels(explanation: Explanation) -> Iterator[Panel]:
-    for row in reversed(_shown(explanation.run)):
+def backward_panels(explanation: Explanation, rows: Rows = None) -> Iterator[Panel]:
+    for row, title in reversed(_shown(explanation.run, rows)):
         name, text = row.node.name, "How the loss would change with each output"
-        yield _maps(f"{name}-deltas", f"{name} deltas", text, explanation.deltas[name], signed=True)
+        yield _maps(
+            f"{name}-deltas", f"{title} deltas", text, explanation.deltas[name], signed=True
+        )
         if _has_filters(row):
             text = "How the loss would change with each weight"
             yield _filters(row, explanation.gradients[name]["w"], "gradients", text)
@@ -117,9 +123,15 @@ def data_url(pixels: np.ndarray) -> str:
     return f"data:image/png;base64,{base64.b64encode(file.getvalue()).decode()}"
 
 
-def _shown(run: Run) -> list[LayerSummary]:
-    rows = summarize(run.model, run.input_shape)
-    return [row for row in rows if not isinstance(row.node.layer, Dropout)]
+def _shown(run: Run, rows: Rows) -> list[tuple[LayerSummary, str]]:
+    """Layers with their titles. By default all; or a deep network's first filters and stages."""
+    everything = summarize(run.model, run.input_shape)
+    if rows is None and (stages := stages_of(run)):
+        ends = {x.rows[-1].node.name: f"Stage {x.number}: {x.rows[-1].node.name}" for x in stages}
+        first = [row.node.name for row in everything if _has_filters(row)][:1]
+        titles = {name: name for name in first} | ends
+        return [(row, titles[row.node.name]) for row in everything if row.node.name in titles]
+    return [(x, x.node.name) for x in rows or everything if not isinstance(x.node.layer, Dropout)]
 
 
 def _has_filters(row: LayerSummary) -> bool:

@@ -12,8 +12,10 @@ from jaxcnn.data.split import Split
 from jaxcnn.files import PathLike, as_path, quoted, write_output
 from jaxcnn.insight import panels
 from jaxcnn.insight.charts import learning_curves
+from jaxcnn.insight.panels import Panel
+from jaxcnn.insight.stages import Stage
 from jaxcnn.insight.templating import render
-from jaxcnn.insight.tracing import explain_example
+from jaxcnn.insight.tracing import Explanation, explain_example
 from jaxcnn.model.summary import summarize
 from jaxcnn.run.evaluation import Evaluation, evaluate
 from jaxcnn.run.run import Run
@@ -22,7 +24,7 @@ from jaxcnn.training.augment import augmented
 from jaxcnn.training.batches import sample
 
 _LARGEST_TABLE = 20  # classes; beyond that the confusion matrix is a picture
-_MOST_PANELS = 36  # each way
+_LAYERS_OF_A_STAGE = 9
 
 
 def write_report(run: Run, data: Dataset, path: PathLike, score: Evaluation | None = None) -> None:
@@ -38,8 +40,7 @@ def write_report(run: Run, data: Dataset, path: PathLike, score: Evaluation | No
     score = score or evaluate(run, data.test or data.train, include_training=not data.test)
     split = score.split.rescaled(run.preprocess.value_range, run.preprocess.dtype)
     explanation, path = explain_example(run, split, score.probabilities), as_path(path)
-    forward = [*panels.forward_panels(run, explanation.activations)]
-    backward = [*panels.backward_panels(explanation)]
+    forward = panels.forward_panels(run, explanation.activations)
     held_out = "validation" if data.validation else "test"
     page = render(
         "report.html",
@@ -55,16 +56,18 @@ def write_report(run: Run, data: Dataset, path: PathLike, score: Evaluation | No
         mistakes=_mistakes(run, split, score.probabilities),
         batch=_batch(run, data),
         explanation=explanation,
-        forward=[panels.input_panels(explanation)[1], *_ends(forward)],
-        backward=[panels.heatmap_panel(explanation), *_ends(backward)],
+        forward=[panels.input_panels(explanation)[1], *forward],
+        backward=[panels.heatmap_panel(explanation), *panels.backward_panels(explanation)],
+        stages=[*_stages(explanation)],
     )
     write_output(path, page.encode(errors="replace"))
 
 
-def _ends(items: list) -> list:
-    """Of a very deep network, the first and the last layers."""
-    half = _MOST_PANELS // 2
-    return items if len(items) <= _MOST_PANELS else items[:half] + items[-half:]
+def _stages(explanation: Explanation) -> Iterator[tuple[Stage, list[Panel]]]:
+    """Each stage of a deep network, with pictures of its last layers."""
+    for stage in explanation.stages:
+        run, rows = explanation.run, stage.rows[-_LAYERS_OF_A_STAGE:]
+        yield stage, [*panels.forward_panels(run, explanation.activations, rows, weights=False)]
 
 
 def _confusions(score: Evaluation) -> dict[str, Any]:

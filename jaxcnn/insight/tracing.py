@@ -16,6 +16,7 @@ from jaxcnn.data.split import Split
 from jaxcnn.errors import DataError
 from jaxcnn.files import PathLike, as_path, write_output
 from jaxcnn.insight.gradcam import heatmap
+from jaxcnn.insight.stages import Stage, stages_of
 from jaxcnn.layers import Layer
 from jaxcnn.model.core import Tree, run_graph
 from jaxcnn.model.graph import to_graph
@@ -45,24 +46,36 @@ class Explanation:
     heatmap: np.ndarray = field(repr=False)  # where the evidence for `label` lies, from 0 to 1
     heatmap_layer: str | None  # Grad-CAM's; None if there is no convolution
 
-    def figures(self) -> dict[str, Any]:
-        """matplotlib figures by name, such as "overview", "conv1-filters" and "relu1-deltas"."""
-        return dict(self._figures())
+    @property
+    def stages(self) -> list[Stage]:
+        """The runs of layers with maps of one size; empty if the network is shown whole."""
+        return stages_of(self.run)
 
-    def save(self, folder: PathLike) -> int:
-        """Write the figures into `folder` as numbered PNG files. Returns how many there are."""
-        for number, (name, figure) in enumerate(self._figures()):
+    def figures(self, stage: int | None = None) -> dict[str, Any]:
+        """matplotlib figures by name, such as "overview", "conv1-filters" and "relu1-deltas".
+
+        Of a deep network they show each stage's output, or else every layer of `stage`, from 1.
+        """
+        return dict(self._figures(stage))
+
+    def save(self, folder: PathLike, stage: int | None = None) -> int:
+        """Write `figures(stage)` into `folder` as numbered PNG files. Returns their number."""
+        for number, (name, figure) in enumerate(self._figures(stage)):
             write_output(as_path(folder) / f"{number:03}-{name}.png", figure.png())
         return number + 1
 
     def _repr_png_(self) -> bytes:
         """A notebook shows the overview."""
-        return next(self._figures())[1].png()
+        return next(self._figures(None))[1].png()
 
-    def _figures(self) -> Iterator[tuple[str, Any]]:
+    def _figures(self, stage: int | None) -> Iterator[tuple[str, Any]]:
         from jaxcnn.insight.figures import of_explanation  # which needs matplotlib
 
-        return of_explanation(self)
+        rows = {own.number: own.rows for own in self.stages}
+        if stage is not None and stage not in rows:
+            known = f"has stages 1 to {len(rows)}" if rows else "is small enough to be shown whole"
+            raise DataError(f"There is no stage {stage}: this network {known}.")
+        return of_explanation(self, rows.get(stage or 0))
 
 
 def explain(run: Run, image: Any = None, label: str | int | None = None) -> Explanation:
@@ -155,5 +168,5 @@ def _given_and_prepared(run: Run, image: Any) -> tuple[np.ndarray, np.ndarray]:
     if path.is_dir() or (inputs := read_images(run, path)).names != [str(path)]:
         raise DataError(f"{image}: explain takes one picture file.")
     pixels = decode(path.read_bytes()).pixels
-    as_it_is = replace(preprocess, shape=pixels.shape, pen=None)
+    as_it_is = replace(preprocess, shape=pixels.shape, pen=None, crop=None)
     return as_it_is.viewable(as_it_is.pixels(pixels)), inputs.images[0]

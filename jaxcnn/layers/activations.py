@@ -7,8 +7,8 @@ import jax.numpy as jnp
 from jax import Array
 
 from jaxcnn.errors import ModelError
-from jaxcnn.layers.base import Arrays, Function, Key, Layer, Result
-from jaxcnn.options import Fraction
+from jaxcnn.layers.base import Arrays, Function, Key, Layer, Result, Shape
+from jaxcnn.options import Fraction, Switch
 
 
 class Relu(Function):
@@ -32,11 +32,35 @@ class Tanh(Function):
         return jnp.tanh(x)
 
 
+@dataclass(frozen=True)
 class Gelu(Function):
-    """x · Φ(x), with the normal distribution function Φ in its usual tanh approximation."""
+    """x · Φ(x). The normal distribution function Φ is approximated by tanh, unless `exact`."""
+
+    exact: Switch = False
 
     def function(self, x: Array) -> Array:
-        return jax.nn.gelu(x)
+        return x * (1 + jax.lax.erf(x * 0.5**0.5)) / 2 if self.exact else jax.nn.gelu(x)
+
+
+class Silu(Function):
+    """x · sigmoid(x), also called swish."""
+
+    def function(self, x: Array) -> Array:
+        return jax.nn.silu(x)
+
+
+class HardSigmoid(Function):
+    """(x + 3) / 6, clipped to between 0 and 1."""
+
+    def function(self, x: Array) -> Array:
+        return jax.nn.hard_sigmoid(x)
+
+
+class HardSwish(Function):
+    """x · hard_sigmoid(x)."""
+
+    def function(self, x: Array) -> Array:
+        return jax.nn.hard_swish(x)
 
 
 @dataclass(frozen=True)
@@ -49,6 +73,17 @@ class Dropout(Layer):
         if not train or self.rate == 0:
             return x, state
         if key is None:
-            raise ModelError("Dropout draws random numbers in training: pass apply a key.")
-        kept = jax.random.bernoulli(key, 1 - self.rate, x.shape)
+            name = type(self).__name__
+            raise ModelError(f"{name} draws random numbers in training: pass apply a key.")
+        kept = jax.random.bernoulli(key, 1 - self.rate, self.mask_shape(x.shape))
         return jnp.where(kept, x / (1 - self.rate), 0), state
+
+    def mask_shape(self, shape: Shape) -> Shape:
+        return shape
+
+
+class DropPath(Dropout):
+    """Stochastic depth: `Dropout(rate)` of whole images, as the last layer in a `Residual`."""
+
+    def mask_shape(self, shape: Shape) -> Shape:
+        return shape[0], *[1] * len(shape[1:])

@@ -1,4 +1,4 @@
-"""Layers that bring their input to mean 0 and variance 1."""
+"""Layers that normalise or rescale their input."""
 
 from collections.abc import Callable
 from dataclasses import dataclass
@@ -13,7 +13,7 @@ from jaxcnn.layers.base import Arrays, Key, Layer, Result, Shape, Size
 from jaxcnn.layers.weighted import Conv
 from jaxcnn.ops import reference
 from jaxcnn.ops.geometry import pair
-from jaxcnn.options import Positive, number
+from jaxcnn.options import Number, Positive, number
 
 
 @dataclass(frozen=True)
@@ -56,6 +56,34 @@ class BatchNorm(Layer):
             "variance": (1 - weight) * state["variance"] + weight * variance,
             "count": count,
         }
+
+
+@dataclass(frozen=True)
+class LayerNorm(Layer):
+    """y = gain · (x − mean) / √(variance + epsilon) + b, over the channels of each pixel."""
+
+    epsilon: Positive = 1e-5
+    separable = True
+
+    def init(self, key: Array, shape: Shape) -> tuple[Arrays, Arrays]:
+        return {"gain": jnp.ones(shape[-1]), "b": jnp.zeros(shape[-1])}, {}
+
+    def apply(self, params: Arrays, state: Arrays, x: Array, *, train: bool, key: Key) -> Result:
+        return reference.layer_norm(x, params["gain"], params["b"], self.epsilon), state
+
+
+@dataclass(frozen=True)
+class LayerScale(Layer):
+    """y = gain · x, with a learned gain for each channel that starts at `initial`."""
+
+    initial: Number = 1.0
+    separable = True
+
+    def init(self, key: Array, shape: Shape) -> tuple[Arrays, Arrays]:
+        return {"gain": float(self.initial) * jnp.ones(shape[-1])}, {}
+
+    def apply(self, params: Arrays, state: Arrays, x: Array, *, train: bool, key: Key) -> Result:
+        return x * reference.per_channel(params["gain"], x), state
 
 
 @dataclass(frozen=True)

@@ -14,10 +14,9 @@ from jaxcnn.layers.base import Arrays, Key, Layer, Padding, Result, Shape, Size
 from jaxcnn.ops import reference
 from jaxcnn.ops.geometry import Window, pair, place_window
 from jaxcnn.ops.initializers import Initializer, draw_weights
-from jaxcnn.options import Count, Switch, is_whole, number, one_of
+from jaxcnn.options import Count, Number, Switch, is_whole, one_of
 
 _Initializer = Annotated[Initializer, one_of(*get_args(Initializer))]
-_Factor = Annotated[float, number(lambda x: True, "a number")]
 
 
 @dataclass(frozen=True)
@@ -30,6 +29,9 @@ class Conv(Layer):
         stride: How many pixels the filter moves at a time.
         padding: "valid", "same", or the number of zeros to add around the image.
         bias: Whether to add a learned number to each map.
+        groups: Splits the input and output maps into so many groups that do not mix. As many as
+            there are input maps make a depthwise convolution.
+        dilation: How many pixels apart a filter's taps are.
         connections: Which input maps each filter reads: all (None), so many drawn at random, or
             those in a table that has a row of input numbers for each filter.
         initializer: The distribution of the initial weights.
@@ -42,13 +44,19 @@ class Conv(Layer):
     padding: Padding = "valid"
     bias: Switch = True
     _: KW_ONLY
+    groups: Count = 1
+    dilation: Size = 1
     connections: int | tuple[tuple[int, ...], ...] | None = None
     initializer: _Initializer = "glorot"
-    init_scale: _Factor = 1.0
+    init_scale: Number = 1.0
     separable = True
 
     def __post_init__(self) -> None:
         super().__post_init__()
+        if self.maps % self.groups:
+            raise ModelError(f"Conv: {self.maps} maps do not divide into {self.groups} groups.")
+        if self.groups > 1 and (self.connections or self.initializer == "identity"):
+            raise ModelError("Conv: groups cannot have connections or the identity initializer.")
         table = self.connections
         if not (table is None or is_whole(table, 1) or _is_table(table, self.maps)):
             raise ModelError(
@@ -58,19 +66,22 @@ class Conv(Layer):
 
     def init(self, key: Array, shape: Shape) -> tuple[Arrays, Arrays]:
         self.window((1, *shape))
-        inputs = shape[-1]
+        if (inputs := shape[-1]) % self.groups:
+            raise ModelError(f"its {inputs} input maps do not divide into {self.groups} groups")
         weight_key, table_key = jax.random.split(key)
         state = {} if self.connections is None else {"mask": self._mask(table_key, inputs)}
-        kernel = (*pair(self.size), inputs, self.maps)
+        kernel = (*pair(self.size), inputs // self.groups, self.maps)
         params = _init_weights(self, weight_key, kernel, self._weight_count(inputs) / prod(kernel))
         return self.constrain(params, state), state
 
     def apply(self, params: Arrays, state: Arrays, x: Array, *, train: bool, key: Key) -> Result:
         w = self.constrain(params, state)["w"].astype(x.dtype)
-        return add_bias(params, reference.conv(x, w, self.window(x.shape))), state
+        y = reference.conv(x, w, self.window(x.shape), self.groups, self.dilation)
+        return add_bias(params, y), state
 
     def window(self, shape: Shape) -> Window:
-        return place_window(shape, self.size, self.stride, self.padding)
+        rows, columns = ((n - 1) * gap + 1 for n, gap in zip(pair(self.size), pair(self.dilation)))
+        return place_window(shape, (rows, columns), self.stride, self.padding)
 
     def constrain(self, params: Arrays, state: Arrays) -> Arrays:
         """Zero the absent connections, which an optimiser that mixes weights may have moved."""
@@ -87,7 +98,7 @@ class Conv(Layer):
     def _weight_count(self, inputs: int) -> int:
         table = self.connections
         pairs = sum(map(len, table)) if isinstance(table, tuple) else (table or inputs) * self.maps
-        return pairs * prod(pair(self.size))
+        return pairs // self.groups * prod(pair(self.size))
 
     def _mask(self, key: Array, inputs: int) -> Array:
         """An (inputs, maps) matrix of ones and zeros."""
@@ -114,7 +125,7 @@ class Dense(Layer):
     bias: Switch = True
     _: KW_ONLY
     initializer: _Initializer = "glorot"
-    init_scale: _Factor = 1.0
+    init_scale: Number = 1.0
     separable = True
 
     def init(self, key: Array, shape: Shape) -> tuple[Arrays, Arrays]:

@@ -8,7 +8,7 @@ from collections.abc import Callable
 from dataclasses import dataclass, replace
 from functools import partial
 from math import prod
-from typing import TypeGuard
+from typing import Any, TypeGuard
 
 from jax import Array, lax
 
@@ -21,9 +21,11 @@ from jaxcnn.ops import reference, tuned
 from jaxcnn.ops.geometry import Window, pair
 
 # Exact types throughout: a user's subclass may compute something else.
-_ELEMENTWISE = (layers.Relu, layers.Sigmoid, layers.Tanh, layers.Gelu)
+_ELEMENTWISE: tuple = (layers.Relu, layers.Sigmoid, layers.Tanh, layers.Gelu)
+_ELEMENTWISE += (layers.Silu, layers.HardSigmoid, layers.HardSwish)
 _POOLS = (layers.MaxPool, layers.MeanPool, layers.SumPool, layers.Subsample)
-_ANY_LAYOUT = (*_ELEMENTWISE, layers.Standardize)
+_ANY_LAYOUT = (*_ELEMENTWISE, layers.Standardize, layers.LayerNorm, layers.LayerScale)
+_ANY_LAYOUT += (layers.Parallel, layers.Residual)
 # The tuned max pool has an operation for each pixel of its window, which takes long to compile.
 _LARGEST_MAX_POOL = 25
 
@@ -47,6 +49,21 @@ class OnImages(Layer):
     def apply(self, params: Arrays, state: Arrays, x: Array, *, train: bool, key: Key) -> Result:
         y, state = self.layer.apply(params, state, tuned.to_images(x), train=train, key=key)
         return tuned.to_planes(y), state
+
+
+class JoinImages(layers.Container):
+    """A container whose `join` may depend on the layout, given the NHWC outputs that it expects."""
+
+    @property
+    def chained(self) -> bool:  # type: ignore[override]
+        return self._container.chained
+
+    @property
+    def _container(self) -> Any:
+        return self.layers[0]
+
+    def join(self, outputs: list[Array]) -> Array:
+        return tuned.to_planes(self._container.join([*map(tuned.to_images, outputs)]))
 
 
 @dataclass(frozen=True)
@@ -89,7 +106,7 @@ def fuse(graph: Graph) -> Graph:
     plan: list[Node] = []
     for index, node in enumerate(graph):
         layer = node.layer
-        if type(layer) is layers.Conv:
+        if type(layer) is layers.Conv and layer.groups == 1 and pair(layer.dilation) == (1, 1):
             pool = _pool_ahead(graph[index + 1 :])
             bias_waits = isinstance(pool, layers.MaxPool)
             plan.append(Node(node.name, TunedConv(layer, pool, adds_bias=not bias_waits)))
@@ -108,8 +125,11 @@ def fuse(graph: Graph) -> Graph:
             plan.insert(place, Node(node.name, Step(partial(_pool, layer))))
         elif type(layer) is layers.BatchNorm:
             plan.append(replace(node, layer=TunedBatchNorm(layer)))
-        elif node.branches or type(layer) in _ANY_LAYOUT:
-            plan.append(replace(node, branches=tuple(map(fuse, node.branches))))
+        elif isinstance(layer, layers.Container):
+            join = layer if type(layer) in _ANY_LAYOUT else JoinImages(layer)
+            plan.append(replace(node, layer=join, branches=tuple(map(fuse, node.branches))))
+        elif type(layer) in _ANY_LAYOUT:
+            plan.append(node)
         else:
             plan.append(replace(node, layer=OnImages(layer)))
     return tuple(plan)

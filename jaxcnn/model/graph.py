@@ -25,6 +25,10 @@ class Node:
     branches: tuple["Graph", ...] = ()
     frozen: bool = False  # Training changes none of its arrays, and it acts as in prediction.
 
+    @property
+    def is_chain(self) -> bool:
+        return isinstance(self.layer, Container) and self.layer.chained
+
 
 Graph = tuple[Node, ...]
 
@@ -68,7 +72,10 @@ def to_graph(model: Layer) -> Graph:
 def walk(graph: Graph, x: Value, visit: Callable[[Node, Value, list[Value]], Value]) -> Value:
     """Pass `x` through the graph. `visit` gets a node, its input and its branches' outputs."""
     for node in graph:
-        x = visit(node, x, [walk(branch, x, visit) for branch in node.branches])
+        outputs: list[Value] = []
+        for branch in node.branches:
+            outputs.append(walk(branch, outputs[-1] if outputs and node.is_chain else x, visit))
+        x = visit(node, x, outputs)
     return x
 
 
@@ -76,6 +83,14 @@ def all_nodes(graph: Graph) -> Iterator[Node]:
     for node in graph:
         for branch in node.branches:
             yield from all_nodes(branch)
+        yield node
+
+
+def trunk(graph: Graph) -> Iterator[Node]:
+    """The nodes that feed each other one after another, including those in a chain of stages."""
+    for node in graph:
+        for branch in node.branches if node.is_chain else ():
+            yield from trunk(branch)
         yield node
 
 

@@ -7,15 +7,18 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array, lax
 
-from jaxcnn.ops.geometry import Window
+from jaxcnn.ops.geometry import Size, Window, pair
 
 
-def conv(x: Array, w: Array, window: Window) -> Array:
-    """y[n, i, j, o] = Σ x[n, i·stride + a, j·stride + b, c] · w[a, b, c, o] over a, b and c."""
-    strides = [slide.stride for slide in window]
+def conv(x: Array, w: Array, window: Window, groups: int = 1, dilation: Size = 1) -> Array:
+    """y[n, i, j, o] = Σ x[n, i·stride + a, j·stride + b, c] · w[a, b, c, o] over a, b and c.
+
+    With `groups`, c runs only over the inputs in the group of o. `dilation` multiplies a and b.
+    """
     return lax.conv_general_dilated(
-        x, w, strides, _padding(window), dimension_numbers=("NHWC", "HWIO", "NHWC")
-    )
+        x, w, [slide.stride for slide in window], _padding(window), rhs_dilation=pair(dilation),
+        dimension_numbers=("NHWC", "HWIO", "NHWC"), feature_group_count=groups,
+    )  # fmt: skip
 
 
 def max_pool(x: Array, window: Window) -> Array:
@@ -42,6 +45,14 @@ def batch_norm(x: Array, gain: Array, bias: Array, epsilon: float) -> tuple[Arra
     axes = tuple(range(x.ndim - 1))
     mean, variance = x.mean(axes), x.var(axes)
     return scale_channels(x, gain * lax.rsqrt(variance + epsilon), bias, mean), mean, variance
+
+
+def layer_norm(x: Array, gain: Array, bias: Array, epsilon: float) -> Array:
+    """Normalise over the last axis, in at least 32 bits."""
+    wide = x.astype(jnp.promote_types(x.dtype, jnp.float32))
+    centred = wide - wide.mean(-1, keepdims=True)
+    y = centred * lax.rsqrt(jnp.square(centred).mean(-1, keepdims=True) + epsilon)
+    return (y * per_channel(gain, y) + per_channel(bias, y)).astype(x.dtype)
 
 
 def scale_channels(x: Array, gain: Array, bias: Array, centre: Array) -> Array:

@@ -8,13 +8,14 @@ from jaxcnn.data.info import DatasetInfo
 from jaxcnn.layers import Dense, Layer, Sequential
 from jaxcnn.model.backbone import head_start
 from jaxcnn.model.graph import to_graph
-from jaxcnn.zoo import RESNET18
+from jaxcnn.zoo import BACKBONES
 
 
 def resnet18(data: DatasetInfo) -> Config:
     """For a few hundred photographs: a new head on ResNet-18, trained on ImageNet."""
-    model = with_new_head(RESNET18.build(data.shape, 1000), data.classes)
-    return continuing(model, RESNET18.hub_name, data, freeze="body")
+    backbone = BACKBONES["resnet18"]
+    model = with_new_head(backbone.build(data.shape), data.classes)
+    return continuing(model, backbone.hub_name, data, freeze="body")
 
 
 def continuing(model: Layer, source: str, data: DatasetInfo, freeze: str | None) -> Config:

@@ -160,7 +160,7 @@ def _other_runs(folder: Path) -> str:
 
 
 def _preprocess(inputs: dict) -> Preprocess:
-    """Format version 2 has a `white` in place of the last three keys, and 1 has no `pen` either."""
+    """Version 3 has no `crop`, 2 has `white` in place of the three before that, and 1 no `pen`."""
     white = inputs.get("white")
     value_range = inputs.get("value_range", white and (0.0, float(white)))
     return Preprocess(
@@ -169,4 +169,5 @@ def _preprocess(inputs: dict) -> Preprocess:
         value_range and tuple(value_range),
         inputs.get("dtype", "uint8"),
         inputs.get("resampling", JPEG_DRAFT),
+        inputs.get("crop"),
     )

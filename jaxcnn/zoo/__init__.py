@@ -1,71 +1,63 @@
-"""Pretrained backbones, built from ordinary layers, and the loading of their weights."""
+"""Backbones that were trained on ImageNet, with the weights of Ross Wightman's timm."""
 
-import logging
-from collections.abc import Callable
 from contextlib import suppress
-from dataclasses import dataclass
+from functools import partial
 from pathlib import Path
 
 from safetensors import SafetensorError, safe_open
-from safetensors.numpy import load_file
 
-from jaxcnn.errors import RunError
-from jaxcnn.files import PathLike, as_path, naming
-from jaxcnn.layers import Layer, Shape
-from jaxcnn.model.core import Tree, check_fit
-from jaxcnn.zoo import resnet
+from jaxcnn.errors import require_one_of
+from jaxcnn.files import PathLike
+from jaxcnn.zoo.backbone import Backbone, weights_file
+from jaxcnn.zoo.networks import convnext, efficientnet, mobilenetv3_large, resnet
 
-_WEIGHTS = "model.safetensors"
+# fmt: off
+BACKBONES = {
+    "resnet18": Backbone(
+        "timm/resnet18.a1_in1k", "491b427b45c94c7fb0e78b5474cc919aff584bbf",
+        partial(resnet, depths=(2, 2, 2, 2), bottleneck=False), "fc", crop=0.95,
+    ),
+    "resnet50": Backbone(
+        "timm/resnet50.a1_in1k", "767268603ca0cb0bfe326fa87277f19c419566ef",
+        partial(resnet, depths=(3, 4, 6, 3), bottleneck=True), "fc", crop=0.95,
+    ),
+    "mobilenetv3_large_100": Backbone(
+        "timm/mobilenetv3_large_100.ra_in1k", "96f46a1c52932f27492dff66c72378eb99b443a7",
+        mobilenetv3_large, "classifier", crop=0.875,
+    ),
+    "efficientnet_b0": Backbone(
+        "timm/efficientnet_b0.ra_in1k", "1b5383e5f79cc0f7fc067e372f8f26a5fa73f26a",
+        partial(efficientnet, widths=(16, 24, 40, 80, 112, 192, 320), depths=(1, 2, 2, 3, 3, 4, 1)),
+        "classifier", crop=0.875,
+    ),
+    "convnext_tiny": Backbone(
+        "timm/convnext_tiny.in12k_ft_in1k", "aa096f03029c7f0ec052013f64c819b34f8ad790",
+        partial(convnext, widths=(96, 192, 384, 768), depths=(3, 3, 9, 3)), "head.fc", crop=0.95,
+    ),
+}
+# fmt: on
 
 
-@dataclass(frozen=True)
-class Backbone:
-    hub_name: str
-    side: int  # of the pictures that it was trained on
-    build: Callable[[Shape, int], Layer]  # for images of a shape, and a number of classes
-    from_torch: Callable[[dict, int], tuple[Tree, Tree]]  # for a number of channels
-    head_weight: str  # the name of an array by which its file is recognised
-
-    def load(self, source: PathLike, shape: Shape) -> tuple[Tree, Tree]:
-        """Its weights from the Hugging Face hub or a folder, for grey or colour images."""
-        with naming(path := _download(self.hub_name) if source == self.hub_name else _file(source)):
-            if shape[-1] not in (1, 3):
-                raise RunError(f"It takes grey or colour images, not {shape[-1]} channels.")
-            try:
-                params, state = self.from_torch(load_file(path), shape[-1])
-            except (KeyError, SafetensorError) as error:
-                raise RunError(f"It is damaged or not {self.hub_name} ({error}).") from None
-            check_fit(self.build(shape, 1000), params, state, shape)
-        return params, state
-
-
-RESNET18 = Backbone("timm/resnet18.a1_in1k", 224, resnet.network, resnet.from_torch, "fc.weight")
-BACKBONES = (RESNET18,)
+def find_backbone(name: str) -> Backbone:
+    require_one_of(name, BACKBONES, "backbone")
+    return BACKBONES[name]
 
 
 def backbone_at(source: PathLike) -> Backbone | None:
-    """The backbone that `source` names or holds the weights of; None if it may be a saved run."""
-    names = []
-    with suppress(OSError, SafetensorError), safe_open(_file(source), "numpy") as file:
+    """The backbone that has this name on the hub, or is most like the PyTorch weights at this path.
+
+    None means that `source` may be a saved run.
+    """
+    if by_name := {own.hub_name: own for own in BACKBONES.values()}.get(str(source)):
+        return by_name
+    found = set()
+    with suppress(OSError, SafetensorError), safe_open(weights_file(source), "numpy") as file:
         names = file.keys()
-    return next((x for x in BACKBONES if source == x.hub_name or x.head_weight in names), None)
+        found = {name.removesuffix(".weight") for name in names if name.endswith(".weight")}
+    if not found:
+        return None
+    return min(BACKBONES.values(), key=lambda own: len(found ^ {*own.torch_names.values()}))
 
 
-def _file(source: PathLike) -> Path:
-    return path / _WEIGHTS if (path := as_path(source)).is_dir() else path
-
-
-def _download(name: str) -> Path:
-    remedy = f"Or put its {_WEIGHTS} into a folder, and pass that as --init_from."
-    try:
-        from huggingface_hub import hf_hub_download, try_to_load_from_cache
-    except ImportError:
-        raise RunError(f"To fetch {name}: pip install huggingface_hub. {remedy}") from None
-    if isinstance(path := try_to_load_from_cache(name, _WEIGHTS), str):
-        return Path(path)
-    logging.getLogger(__name__).info(f"Fetching {name} from the Hugging Face hub.")
-    try:
-        return Path(hf_hub_download(name, _WEIGHTS))
-    except Exception as error:  # It depends on the HTTP library behind the hub's.
-        reason = type(error).__name__
-        raise RunError(f"Cannot fetch {name} ({reason}). Try again online. {remedy}") from None
+def imagenet_classes() -> tuple[str, ...]:
+    return tuple((Path(__file__).parent / "imagenet.txt").read_text("utf-8").splitlines())

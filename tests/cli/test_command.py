@@ -148,9 +148,13 @@ def test_outputs_get_their_folders(command):
 
 
 def test_a_run_that_cannot_start_leaves_no_folder(command, monkeypatch):
-    monkeypatch.setitem(sys.modules, "huggingface_hub", None)
-    status, _, error = command("train", "--recipe=resnet18", "--data=digits5x5")
-    assert status == 1 and "pip install huggingface_hub" in error and not Path("runs").exists()
+    def offline(*arguments, **keywords):
+        raise ConnectionError
+
+    monkeypatch.setattr("huggingface_hub.try_to_load_from_cache", lambda *_, revision: None)
+    monkeypatch.setattr("huggingface_hub.hf_hub_download", offline)
+    status, _, error = command("train", "--backbone=resnet50", "--data=digits5x5")
+    assert status == 1 and "Cannot fetch timm/resnet50" in error and not Path("runs").exists()
 
 
 def test_a_summary_has_the_shape_that_training_would(command):

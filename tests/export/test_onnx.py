@@ -21,6 +21,10 @@ EVERY_LAYER = [
     Residual(Conv(4, 3, padding=((2, 0), (1, 1))), Tanh(), shortcut=Conv(4, 1)), Dropout(0.5),
     Parallel(MaxPool(3, 2, "same"), MeanPool(2, 2, "same"), SumPool(3, 2, 1)), Subsample(2),
     Parallel(GlobalMeanPool(), GlobalMaxPool()), Dense(3)""",
+    """Conv(6, 3, padding="same", groups=3, dilation=2), LayerNorm(), Gelu(exact=True),
+    Residual(Conv(6, 3, padding=1, groups=6), Silu(), LayerScale(), DropPath(0.5)),
+    Gate(GlobalMeanPool(), Dense(6), HardSigmoid()),
+    PoolStages(HardSwish(), Conv(2, 3), deviations=True), LayerNorm(), Dense(3)""",
     "Whiten(2), Relu(), Crop(5), Conv(3, 5), Sigmoid()",
 ]
 
@@ -54,10 +58,11 @@ def test_every_layer_with_views_and_either_loss(tmp_path):
     used = re.findall(r"\w+(?=\()", "".join(EVERY_LAYER))
     assert {*used, "Sequential"} == {*layers.BUILT_IN}
     views = tta_views(jc.Augment(shift=1, flip=True))
-    first, second = (untrained(jc.parse_model(text), (9, 8, 3)) for text in EVERY_LAYER)
+    first, modern, second = (untrained(jc.parse_model(text), (9, 8, 3)) for text in EVERY_LAYER)
     model = assert_exports(first, tmp_path / "a.onnx")
     assert {"Conv", "MaxPool", "AveragePool"} <= {node.op_type for node in model.graph.node}
     assert json.loads({p.key: p.value for p in model.metadata_props}["classes"]) == [*first.classes]
+    assert_exports(modern, tmp_path / "modern.onnx")
     assert_exports(replace(second, loss="squared_error", tta=views), tmp_path / "b.onnx")
 
 

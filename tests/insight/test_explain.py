@@ -1,9 +1,11 @@
 from dataclasses import dataclass, replace
+from pathlib import Path
 
 import jax
 import numpy as np
 import optax
 import pytest
+from PIL import Image
 
 import jaxcnn as jc
 from jaxcnn.insight import panels
@@ -73,3 +75,29 @@ def test_the_gradient_check_blames_only_the_wrong_layer():
     check = jc.check_gradients(jc.parse_model(text, [Cube, Centre]), (6, 6, 2))
     assert check.failed == ["cube2"] and not check and repr(check).count("WRONG") == 1
     assert check.errors["batchnorm1"].keys() == {"input", "gain", "b"}
+
+
+def test_a_deep_network_is_shown_by_stages(command):
+    blocks = [jc.Residual(jc.Conv(3, 1), jc.Relu())] * 8
+    model = jc.Sequential(
+        jc.Standardize(), jc.Conv(3, 3), *blocks, jc.MaxPool(2), *blocks, jc.Dense(3)
+    )
+    run = jc.fit(model, data := random_data(), optax.sgd(0.01), out="run")
+    seen = jc.explain(run, data.test.images[0])
+    assert [stage.rows[-1].node.name for stage in seen.stages] == [
+        "residual8",
+        "residual16",
+        "dense1",
+    ]
+    assert [row for stage in seen.stages for row in stage.rows] == [
+        *jc.summarize(model, data.shape)
+    ]
+    maps = {name for name in seen.figures() if name.endswith("-maps")}
+    assert maps == {"conv1-maps", "residual8-maps", "residual16-maps", "dense1-maps"}
+    assert {"relu9-maps", "conv12-gradients"} <= seen.figures(stage=2).keys()
+    Image.fromarray(data.test.images[0, ..., 0]).save("a.png")
+    assert "stages 1 to 3" in command("explain", "run", "a.png", "--stage=4")[2]
+    assert command("explain", "run", "a.png", "--stage=3")[0] == 0
+    assert len([*Path("run/explain-stage3").glob("*dense1*")]) == 4
+    jc.write_report(run, data, "report.html")
+    assert Path("report.html").read_text().count("<details") == 3
