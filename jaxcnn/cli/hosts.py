@@ -30,6 +30,8 @@ def joined(
     if coordinator and not coordinator.rpartition(":")[2].isdecimal():
         raise UsageError("--coordinator is like 10.0.0.1:1234.")
     jax.config.update("jax_enable_preemption_service", False)  # It would take SIGTERM for itself.
+    # On JAX 0.12, a host with a cached program and one that compiles it deadlock.
+    jax.config.update("jax_enable_compilation_cache", False)
     try:
         jax.distributed.initialize(**cluster_options(*named))
     except (ValueError, RuntimeError) as error:
