@@ -60,8 +60,8 @@ def test_a_newcomers_commands_run(page, command, digits, mini):
     for name in "digit.jpg", "page.jpg":
         Image.fromarray(255 - mini.test.images[0, ..., 0]).resize((200, 200)).save(name)
     for arguments in commands(ROOT / page):
-        # The fixture has trained already; other tests start the server and fetch ResNet-18.
-        if arguments != ["train"] and not {"draw", "--recipe=resnet18"} & {*arguments}:
+        # The fixture has trained already; other tests start the server and fetch backbones.
+        if arguments != ["train"] and not {"draw", "--backbone=resnet50"} & {*arguments}:
             status, _, error = command(*arguments)
             assert status == 0, error
 

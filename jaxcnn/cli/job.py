@@ -58,7 +58,7 @@ def read_job(
         log.info(f"Chose the recipe {name}. {jc.RECIPES[name].description}")
     is_photos = dataset.decoded_with and not dataset.preprocess.pen and dataset.shape[-1] == 3
     if is_photos and len(dataset.train) < 500 * len(dataset.classes):
-        log.info("With so few photographs, --recipe=resnet18 usually does far better.")
+        log.info("With so few photographs, --backbone=resnet18 usually does far better.")
     return name, config, dataset
 
 

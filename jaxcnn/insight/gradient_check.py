@@ -8,7 +8,7 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
-from jaxcnn.layers.base import Layer, Shape
+from jaxcnn.layers import Container, Layer, Shape
 from jaxcnn.model.core import init
 from jaxcnn.model.summary import LayerSummary, summarize
 
@@ -53,16 +53,17 @@ def check_gradients(model: Layer, shape: Shape, seed: int = 0) -> GradientCheck:
     """
     rows, random = summarize(model, shape), np.random.default_rng(seed)
     params, state = init(model, jax.random.key(seed), shape)
+    shapes, errors = {row.node.name: row.output_shape for row in rows}, {}
     with jax.enable_x64():
-        errors = {
-            name: _errors(row, params.get(name, {}), state.get(name, {}), random)
-            for row in rows
-            if (name := row.node.name) and not row.node.branches
-        }
+        for row in rows:
+            name, branches = row.node.name, row.node.branches
+            # A container's inputs are its branches' outputs.
+            inputs = [shapes[x[-1].name] if x else row.input_shape for x in branches or [()]]
+            errors[name] = _errors(row, inputs, params.get(name, {}), state.get(name, {}), random)
     return GradientCheck(errors)
 
 
-def _errors(row: LayerSummary, params: Any, state: Any, random: np.random.Generator) -> dict:
+def _errors(row: LayerSummary, inputs: list[Shape], params: Any, state: Any, random: Any) -> dict:
     def noise(like: Any) -> np.ndarray:
         return random.normal(size=np.shape(like))
 
@@ -74,14 +75,16 @@ def _errors(row: LayerSummary, params: Any, state: Any, random: np.random.Genera
     state, mix = jax.tree.map(widened, state), random.normal(size=(3, *row.output_shape))
 
     def score(point: dict) -> Array:
-        own = {name: point[name] for name in params}
-        y, _ = row.node.layer.apply(own, state, point["input"], train=True, key=jax.random.key(0))
+        layer, own = row.node.layer, {name: point[name] for name in params}
+        if isinstance(layer, Container):
+            return jnp.sum(layer.join(point["input"]) * mix)
+        y, _ = layer.apply(own, state, point["input"][0], train=True, key=jax.random.key(0))
         return jnp.sum(y * mix)
 
     evaluate = jax.jit(jax.value_and_grad(score))
-    point = {"input": random.normal(size=(3, *row.input_shape)), **params}
+    point = {"input": [random.normal(size=(3, *shape)) for shape in inputs], **params}
     if not np.isfinite(evaluate(point)[0]):  # It may take a root or a logarithm.
-        point["input"] = np.abs(point["input"])
+        point["input"] = [*map(np.abs, point["input"])]
     gradient = jax.device_get(evaluate(point)[1])
 
     def moved(name: str, direction: Any, step: float) -> float:

@@ -24,7 +24,7 @@ from jaxcnn.training.augment import augmented
 from jaxcnn.training.batches import sample
 
 _LARGEST_TABLE = 20  # classes; beyond that the confusion matrix is a picture
-_LAYERS_OF_A_STAGE = 9
+_LAYERS_OF_A_STAGE = 6
 
 
 def write_report(run: Run, data: Dataset, path: PathLike, score: Evaluation | None = None) -> None:

@@ -4,9 +4,10 @@ The plan computes what the model does, from the same parameters under the same n
 its steps, images travel as planes (see `jaxcnn.ops.tuned`).
 """
 
+import operator
 from collections.abc import Callable
 from dataclasses import dataclass, replace
-from functools import partial
+from functools import partial, reduce
 from math import prod
 from typing import Any, TypeGuard
 
@@ -19,6 +20,7 @@ from jaxcnn.layers.weighted import add_bias
 from jaxcnn.model.graph import Graph, Node
 from jaxcnn.ops import reference, tuned
 from jaxcnn.ops.geometry import Window, pair
+from jaxcnn.ops.tuned.windows import pad, taps
 
 # Exact types throughout: a user's subclass may compute something else.
 _ELEMENTWISE: tuple = (layers.Relu, layers.Sigmoid, layers.Tanh, layers.Gelu)
@@ -26,8 +28,8 @@ _ELEMENTWISE += (layers.Silu, layers.HardSigmoid, layers.HardSwish)
 _POOLS = (layers.MaxPool, layers.MeanPool, layers.SumPool, layers.Subsample)
 _ANY_LAYOUT = (*_ELEMENTWISE, layers.Standardize, layers.LayerNorm, layers.LayerScale)
 _ANY_LAYOUT += (layers.Parallel, layers.Residual)
-# The tuned max pool has an operation for each pixel of its window, which takes long to compile.
-_LARGEST_MAX_POOL = 25
+# These have an operation for each pixel of the window, which takes long to compile.
+_LARGEST_MAX_POOL, _LARGEST_DEPTHWISE = 25, 81
 
 
 @dataclass(frozen=True)
@@ -112,6 +114,8 @@ def fuse(graph: Graph) -> Graph:
             plan.append(Node(node.name, TunedConv(layer, pool, adds_bias=not bias_waits)))
             if bias_waits:
                 plan.append(Node(node.name, _BIAS))
+        elif type(layer) is layers.Conv and layer.groups == layer.maps > 1 and layer.dilation == 1:
+            plan.append(Node(node.name, Step(partial(_depthwise, layer))))
         elif type(layer) is layers.Dense:
             plan.append(Node(node.name, Step(_dense)))
         elif type(layer) is layers.Whiten:
@@ -158,6 +162,17 @@ def _image_shape(planes: Array) -> Shape:
 def _dense(params: Arrays, state: Arrays, x: Array) -> Array:
     rows = lax.collapse(tuned.materialize(tuned.to_images(x)), 1)
     return add_bias(params, tuned.matmul(rows, params["w"].astype(x.dtype)))
+
+
+def _depthwise(layer: layers.Conv, params: Arrays, state: Arrays, x: Array) -> Array:
+    """A sum of shifted copies of the maps, each times one weight of its filter."""
+    if x.shape[-1] != layer.maps or prod(pair(layer.size)) > _LARGEST_DEPTHWISE:
+        return OnImages(layer).apply(params, state, x, train=False, key=None)[0]
+    rows, columns = window = layer.window(_image_shape(x))
+    padded, w = tuned.materialize(pad(x, window)), params["w"].astype(x.dtype)
+    shifted = [maps for row in taps(padded, rows, 0) for maps in taps(row, columns, 1)]
+    terms = map(operator.mul, shifted, w.reshape(-1, 1, 1, 1, layer.maps))
+    return add_bias(params, tuned.materialize(reduce(operator.add, terms)))
 
 
 def _whiten(layer: layers.Whiten, params: Arrays, state: Arrays, x: Array) -> Array:

@@ -52,6 +52,26 @@ def test_outputs_and_gradients_are_pytorchs(text, tuned):
     assert_close(ours, ((gradients, dx), y), 1e-4)
 
 
+@pytest.mark.parametrize("seed", range(12))
+def test_grouped_and_dilated_convolutions_agree_on_both_paths(seed):
+    random = np.random.default_rng(seed)
+    size, stride, sides, padding = random.integers([1, 1, 9, 0], [5, 4, 14, 3], (2, 4)).T
+    inputs, dilation = (4, 1) if seed % 3 else (8, 1 + seed % 2)
+    model = jc.Conv(
+        4, size, stride, ["same", "valid", padding][seed // 4], groups=4, dilation=dilation
+    )
+    x = random.normal(size=(3, *sides, inputs)).astype(np.float32)
+    params, _ = jc.init(model, jax.random.key(seed), x.shape[1:])
+
+    def results(tuned):
+        def total(params, x):
+            return jnp.sin(jc.apply(model, params, {}, x, tuned=tuned)[0]).sum()
+
+        return jax.jit(jax.value_and_grad(total, (0, 1)))(params, x)
+
+    assert_close(results(True), results(False), 1e-4)
+
+
 def test_stochastic_depth_drops_whole_images():
     x, model = np.ones((4000, 2, 2, 3), np.float32), jc.Residual(jc.DropPath(0.2))
     y = np.asarray(jc.apply(model, {}, {}, x, train=True, key=jax.random.key(0))[0])
@@ -69,7 +89,8 @@ def test_they_train_save_explain_and_pass_the_gradient_check(tmp_path):
     assert_close(jc.predict(jc.load(tmp_path), data.test), jax.nn.softmax(logits))
     seen = jc.explain(run, data.test.images[0])
     assert seen.heatmap_layer == "gate1" and seen.activations["poolstages1"].shape == (24,)
-    assert jc.check_gradients(MODEL, data.shape).ok
+    check = jc.check_gradients(MODEL, data.shape)
+    assert check.ok and {"gate1", "poolstages1", "droppath1"} <= check.errors.keys()
 
 
 @pytest.mark.parametrize("dtype", ["float32", "bfloat16"])
