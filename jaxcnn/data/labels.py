@@ -9,7 +9,7 @@ from numpy.typing import ArrayLike
 
 from jaxcnn.errors import DataError, printable
 
-MULTI_LABEL = "Give each image one class: multi-label targets are not supported."
+_MULTI_LABEL = "Give each image one class: multi-label targets are not supported."
 
 
 def number_classes(labels: ArrayLike) -> tuple[np.ndarray, tuple[str, ...]]:
@@ -23,14 +23,12 @@ def number_classes(labels: ArrayLike) -> tuple[np.ndarray, tuple[str, ...]]:
     except ValueError:  # Its rows differ in length.
         labels = np.asarray(labels, object)
     if labels.dtype == object and any(isinstance(x, list | tuple | set) for x in labels.flat):
-        raise DataError(f"The labels are lists of classes. {MULTI_LABEL}")
+        raise DataError(f"The labels are lists of classes. {_MULTI_LABEL}")
     if labels.ndim == 2 and labels.shape[1] == 1:
         labels = labels[:, 0]
     elif labels.ndim == 2 and np.isin(labels, (0, 1)).all() and (labels.sum(1) == 1).all():
         labels = labels.argmax(1)
-    elif labels.ndim == 2 and np.isin(labels, (0, 1)).all() and (labels.sum(1) > 1).any():
-        row = (labels.sum(1) > 1).argmax()
-        raise DataError(f"Image {row} has several labels. {MULTI_LABEL}")
+    refuse_multi_hot(labels)
     if labels.ndim != 1:
         raise DataError(f"Labels must be a list or one-hot rows, not of shape {labels.shape}.")
     if labels.dtype.kind == "f":
@@ -47,6 +45,12 @@ def number_classes(labels: ArrayLike) -> tuple[np.ndarray, tuple[str, ...]]:
     classes = sorted(set(names), key=natural_order) if labels.dtype.kind == "U" else names
     place = {name: index for index, name in enumerate(classes)}
     return np.array([place[name] for name in names], int)[positions], tuple(classes)
+
+
+def refuse_multi_hot(labels: np.ndarray) -> None:
+    """Refuse rows of zeros and ones of which some mark several classes."""
+    if labels.ndim == 2 and np.isin(labels, (0, 1)).all() and (several := labels.sum(1) > 1).any():
+        raise DataError(f"Image {several.argmax()} has several labels. {_MULTI_LABEL}")
 
 
 def positions_in(classes: Sequence[str], present: Sequence[str]) -> dict[str, int]:

@@ -11,7 +11,7 @@ from numpy.typing import DTypeLike
 
 from jaxcnn.data.duplicates import hashes
 from jaxcnn.data.images import Range, as_nhwc, measured, rescaled
-from jaxcnn.data.labels import MULTI_LABEL, positions_in
+from jaxcnn.data.labels import positions_in, refuse_multi_hot
 from jaxcnn.data.storage import chunks, selected
 from jaxcnn.errors import DataError
 
@@ -48,8 +48,7 @@ class Split:
         )
         if value_range is None or images.dtype not in (np.uint8, np.float32):
             images, value_range = measured(images)
-        if labels.ndim == 2 and np.isin(labels, (0, 1)).all() and (labels.sum(1) > 1).any():
-            raise DataError(MULTI_LABEL)
+        refuse_multi_hot(labels)
         if labels.shape != (len(images),) or labels.dtype.kind not in "iu":
             raise DataError(
                 f"{len(images)} images need {len(images)} whole-number labels, "

@@ -4,7 +4,7 @@ import logging
 import os
 from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
-from functools import cache
+from functools import cache, cached_property
 from math import sqrt
 
 import numpy as np
@@ -43,7 +43,7 @@ class Evaluation:
         total = self.count + z * z
         return max((middle - reach) / total, 0), min((middle + reach) / total, 1)
 
-    @property
+    @cached_property
     def confusion(self) -> np.ndarray:
         """A count for each true class (row) and predicted class (column)."""
         counts = np.zeros((len(self.classes),) * 2, int)
