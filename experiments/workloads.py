@@ -14,8 +14,18 @@ def _same(maps: int, size: int = 3, stride: int = 1) -> str:
     return f"Conv({maps}, {size}, stride={stride}, padding={size // 2})"
 
 
-def _normed(maps: int, size: int = 3, stride: int = 1) -> str:
-    return f"Conv({maps}, {size}, stride={stride}, padding={size // 2}, bias=False), BatchNorm()"
+def _normed(maps: int, size: int = 3, stride: int = 1, groups: int = 1, dilation: int = 1) -> str:
+    window = f"{size}, stride={stride}, padding={size // 2 * dilation}, dilation={dilation}"
+    return f"Conv({maps}, {window}, groups={groups}, bias=False), BatchNorm()"
+
+
+def _separable(inputs: int, maps: int, stride: int = 1) -> str:
+    return f"{_normed(inputs, 3, stride, groups=inputs)}, Silu(), {_normed(maps, 1)}, Silu()"
+
+
+def _grouped(maps: int, inner: int, groups: int) -> str:
+    body = f"{_normed(inner, 1)}, Relu(), {_normed(inner, groups=groups)}, Relu()"
+    return f"Residual({body}, {_normed(maps, 1)}), Relu()"
 
 
 def _pooled(*widths: int) -> str:
@@ -74,10 +84,6 @@ VARIED = {
     ),
     "batch-1": Workload((40, 40, 1), 1, f"{_pooled(16, 48)}, Dense(32), Relu(), Dense(10)"),
     "batch-1024": Workload((24, 24, 3), 1024, f"{_pooled(24, 40)}, Dense(10)"),
-}
-
-# These are only ever timed. Whoever tunes on one moves it to VARIED.
-HELD_OUT = {
     "vgg-48": Workload(
         (48, 48, 1),
         40,
@@ -108,6 +114,55 @@ HELD_OUT = {
     "single": Workload((32, 32, 3), 1, f"{_same(16, 5)}, Relu(), {_pooled(32, 32)}, Dense(10)"),
     "thousand": Workload(
         _GREY, 1024, "Conv(12, 7), Tanh(), MeanPool(2), Conv(36, 4), Relu(), MaxPool(2), Dense(10)"
+    ),
+}
+
+# These are only ever timed. Whoever tunes on one moves it to VARIED.
+HELD_OUT = {
+    "normed-42": Workload(
+        (42, 42, 3),
+        44,
+        f"{_normed(18)}, Relu(), {_normed(18)}, Relu(), MaxPool(2), {_normed(38)}, Relu(), "
+        f"{_normed(38)}, Relu(), MaxPool(2), {_normed(76)}, Relu(), GlobalMeanPool(), Dense(10)",
+    ),
+    "resnet-57": Workload(
+        (57, 57, 3),
+        27,
+        f"{_normed(22, 3, 2)}, Relu(), Residual({_normed(22)}, Relu(), {_normed(22)}), Relu(), "
+        f"Residual({_normed(44, 3, 2)}, Relu(), {_normed(44)}, shortcut={_same(44, 1, 2)}), "
+        f"Relu(), Residual({_normed(88, 3, 2)}, Relu(), {_normed(88)}, "
+        f"shortcut={_same(88, 1, 2)}), Relu(), GlobalMeanPool(), Dense(10)",
+    ),
+    "separable-90": Workload(
+        (90, 90, 3),
+        21,
+        f"{_normed(18, 3, 2)}, Silu(), {_separable(18, 36)}, {_separable(36, 72, 2)}, "
+        f"{_separable(72, 72)}, {_separable(72, 140, 2)}, GlobalMeanPool(), Dense(10)",
+    ),
+    "grouped-38": Workload(
+        (38, 38, 3),
+        35,
+        f"{_normed(52)}, Relu(), MaxPool(2), {_grouped(52, 36, 3)}, {_normed(104, 3, 2, 4)}, "
+        f"Relu(), {_grouped(104, 72, 6)}, GlobalMeanPool(), Dense(10)",
+    ),
+    "dilated-51x77": Workload(
+        (51, 77, 1),
+        19,
+        f"{_normed(26, 5, 2)}, Relu(), {_normed(26, dilation=2)}, Relu(), "
+        f"{_normed(26, dilation=4)}, Relu(), {_normed(54, 3, 2)}, Relu(), GlobalMeanPool(), "
+        "Dense(10)",
+    ),
+    "gelu-5x5": Workload(
+        (36, 36, 3),
+        70,
+        f"{_same(22, 5)}, Gelu(), MaxPool(2), {_same(46, 5)}, Gelu(), MaxPool(2), "
+        "Dense(90), Gelu(), Dense(10)",
+    ),
+    "plain-75x50": Workload(
+        (75, 50, 3),
+        30,
+        "Conv(15, 3), Relu(), MaxPool(2), Conv(30, 3), Relu(), MaxPool(2), Conv(60, 3), Relu(), "
+        "MaxPool(2), Dense(120), Relu(), Dense(10)",
     ),
 }
 

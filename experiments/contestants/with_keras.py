@@ -48,8 +48,16 @@ def _layer(spec: Spec, x: Any) -> Any:
     # The workloads pad only so as to keep the size.
     padding = "valid" if given.get("padding") in ("valid", 0) else "same"
     window = given.get("size"), given.get("stride"), padding
+
+    def conv() -> Any:
+        options = {"dilation_rate": given["dilation"], "use_bias": given["bias"]}
+        if 1 < given["groups"] == given["maps"] == x.shape[-1]:  # It has a faster kernel.
+            return layers.DepthwiseConv2D(*window, **options)(x)
+        return layers.Conv2D(given["maps"], *window, groups=given["groups"], **options)(x)
+
     builders: dict[str, Callable[[], Any]] = {
-        "Conv": lambda: layers.Conv2D(given["maps"], *window, use_bias=given["bias"])(x),
+        "Conv": conv,
+        "Gelu": lambda: keras.activations.gelu(x, approximate=not given["exact"]),
         "Dense": lambda: layers.Dense(given["units"])(layers.Flatten()(x)),
         "MaxPool": lambda: layers.MaxPooling2D(*window)(x),
         "MeanPool": lambda: layers.AveragePooling2D(*window)(x),

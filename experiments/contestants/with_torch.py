@@ -98,15 +98,18 @@ def _module(spec: Spec) -> nn.Module:
     kind, given, shape, branches = spec
     padding = 0 if given.get("padding") == "valid" else given.get("padding")
     window: Any = given.get("size"), given.get("stride"), padding
+    options: Any = {name: given.get(name) for name in ("dilation", "groups", "bias")}
     builders: dict[str, Callable[[], nn.Module]] = {
-        "Conv": lambda: nn.Conv2d(shape[-1], given["maps"], *window, bias=given["bias"]),  # type: ignore
+        "Conv": lambda: nn.Conv2d(shape[-1], given["maps"], *window, **options),
         "Dense": lambda: nn.Sequential(_Flatten(), nn.Linear(prod(shape), given["units"])),
         "MaxPool": lambda: nn.MaxPool2d(*window),
         "MeanPool": lambda: nn.AvgPool2d(*window),
         "GlobalMeanPool": lambda: nn.AdaptiveAvgPool2d(1),
         "BatchNorm": lambda: nn.BatchNorm2d(shape[-1]),
         "Residual": lambda: _Residual(*map(_sequence, branches)),
+        "Gelu": lambda: nn.GELU("none" if given["exact"] else "tanh"),
         "Relu": nn.ReLU,
+        "Silu": nn.SiLU,
         "Sigmoid": nn.Sigmoid,
         "Tanh": nn.Tanh,
     }
