@@ -29,6 +29,20 @@ def timed(function: Callable[[], Any]) -> float:
     return time.perf_counter() - start
 
 
+def cores() -> int:
+    """How many this process may use, which `taskset` limits."""
+    return len(os.sched_getaffinity(0)) if sys.platform == "linux" else os.cpu_count() or 1
+
+
+def wait_until_idle() -> None:
+    """Wait up to two seconds for this process's threads, which spin in hope of more work."""
+    for _ in range(100):
+        start = time.process_time()
+        time.sleep(0.02)
+        if time.process_time() - start < 0.002:
+            return
+
+
 def whole_process(command: Sequence[str], **environment: str) -> tuple[float, float]:
     """Its seconds and its peak megabytes. It runs in an empty folder, which is thrown away."""
     with TemporaryDirectory() as folder:

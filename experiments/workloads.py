@@ -2,12 +2,23 @@
 
 from dataclasses import dataclass
 
+CLASSES = 10
+
 
 @dataclass(frozen=True)
 class Workload:
     shape: tuple[int, int, int]
     batch: int
-    model: str
+    model: str  # in jaxcnn's notation, or the name of a backbone
+
+    @property
+    def is_backbone(self) -> bool:
+        return self.model in BACKBONES
+
+    @property
+    def many_images(self) -> int:
+        """How many to predict in one call."""
+        return 64 if self.is_backbone else 10_000
 
 
 def _same(maps: int, size: int = 3, stride: int = 1) -> str:
@@ -166,4 +177,17 @@ HELD_OUT = {
     ),
 }
 
-WORKLOADS = MAIN | VARIED | HELD_OUT
+# With random weights, all of which are trained. jaxcnn and timm have the same names for them.
+BACKBONES = {
+    name: Workload((224, 224, 3), 16, name)
+    for name in (
+        "resnet18",
+        "resnet50",
+        "mobilenetv3_large_100",
+        "efficientnet_b0",
+        "convnext_tiny",
+    )
+}
+
+GROUPS = {"main": MAIN, "varied": VARIED, "held-out": HELD_OUT, "backbones": BACKBONES}
+WORKLOADS = MAIN | VARIED | HELD_OUT | BACKBONES

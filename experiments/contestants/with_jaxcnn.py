@@ -7,26 +7,35 @@ from typing import Any
 import jax
 import numpy as np
 import optax
-from workloads import Workload
+from workloads import CLASSES, Workload
 
 import jaxcnn as jc
-from contestants import LEARNING_RATE, Contestant, Spec
+from contestants import LEARNING_RATE, Contestant, Network, Predict, Spec
+
+_CLASS_NAMES = tuple(map(str, range(CLASSES)))
 
 
-def prepare(workload: Workload, specs: list[Spec], variant: str) -> Contestant:
-    model, optimizer = jc.parse_model(workload.model), optax.adam(LEARNING_RATE)
+def prepare(workload: Workload, network: Network, variant: str) -> Contestant:
+    model, optimizer = build(workload), optax.adam(LEARNING_RATE)
     dtype = "bfloat16" if "bfloat16" in variant else "float32"
 
     def trainer(images: np.ndarray, labels: np.ndarray) -> Callable[[], jc.Run]:
-        split = jc.Split(images, labels, tuple("0123456789"))
+        split = jc.Split(images, labels, _CLASS_NAMES)
         data = jc.Dataset(split, split[:1])
         return partial(jc.fit, model, data, optimizer, batch_size=workload.batch, dtype=dtype)
 
-    def predictor() -> Callable[[np.ndarray], np.ndarray]:
+    def predictor(_: np.ndarray) -> Predict:
         weights = jc.init(model, jax.random.key(0), workload.shape)
-        return partial(jc.predict, jc.Run(model, *weights, tuple("0123456789"), workload.shape))
+        return partial(jc.predict, jc.Run(model, *weights, _CLASS_NAMES, workload.shape))
 
     return Contestant(trainer, predictor)
+
+
+def build(workload: Workload) -> jc.Layer:
+    if not workload.is_backbone:
+        return jc.parse_model(workload.model)
+    body = jc.BACKBONES[workload.model].body(lambda _, layer: layer)
+    return jc.Sequential(*body, jc.Dense(CLASSES))
 
 
 def describe(model: jc.Layer, shape: tuple[int, ...]) -> list[Spec]:

@@ -7,16 +7,17 @@ from typing import Any
 import numpy as np
 from workloads import Workload
 
-from contestants import LEARNING_RATE, Contestant, Spec
+from contestants import LEARNING_RATE, Contestant, Network, Predict, Spec
+from contestants.trial import in_batches
 
 os.environ.update(KERAS_BACKEND="tensorflow", TF_CPP_MIN_LOG_LEVEL="3")
 import keras
 import tensorflow as tf
 
 
-def prepare(workload: Workload, specs: list[Spec], variant: str) -> Contestant:
+def prepare(workload: Workload, network: Network, variant: str) -> Contestant:
     inputs = keras.Input(workload.shape)
-    model = keras.Model(inputs, _sequence(specs, inputs))
+    model = keras.Model(inputs, _sequence(network.specs, inputs))
     loss = keras.losses.SparseCategoricalCrossentropy(from_logits=True)
     # The best of 1, 8, 32 and 128, or within the noise of it.
     model.compile(keras.optimizers.Adam(LEARNING_RATE), loss, steps_per_execution=32)
@@ -26,12 +27,10 @@ def prepare(workload: Workload, specs: list[Spec], variant: str) -> Contestant:
         batches = batches.batch(workload.batch, drop_remainder=True).cache()
         return lambda: model.fit(batches, verbose=0, shuffle=False)
 
-    def predictor() -> Callable[[np.ndarray], np.ndarray]:
+    def predictor(_: np.ndarray) -> Predict:
         # `model.predict` spends tens of milliseconds on setting up each call.
         forward = tf.function(lambda x: tf.nn.softmax(model(tf.cast(x, tf.float32) / 255)))
-        return lambda images: np.concatenate(
-            [forward(images[i : i + 250]) for i in range(0, len(images), 250)]
-        )
+        return in_batches(lambda images: forward(images).numpy(), 250)
 
     return Contestant(trainer, predictor)
 

@@ -9,10 +9,10 @@ import optax
 from workloads import Workload
 
 import jaxcnn as jc
-from contestants import LEARNING_RATE, Contestant, Spec
+from contestants import LEARNING_RATE, Contestant, Network, Predict
 
 
-def prepare(workload: Workload, specs: list[Spec], variant: str) -> Contestant:
+def prepare(workload: Workload, network: Network, variant: str) -> Contestant:
     model, optimizer = jc.parse_model(workload.model), optax.adam(LEARNING_RATE)
     params, state = jc.init(model, jax.random.key(0), workload.shape)
 
@@ -39,7 +39,7 @@ def prepare(workload: Workload, specs: list[Spec], variant: str) -> Contestant:
 
         return epoch
 
-    def predictor() -> Callable[[np.ndarray], np.ndarray]:
+    def predictor(_: np.ndarray) -> Predict:
         @jax.jit
         def forward(params: Any, x: jax.Array) -> jax.Array:
             return jax.nn.softmax(jc.apply(model, params, state, x / 255, tuned=False)[0])

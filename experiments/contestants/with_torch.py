@@ -1,25 +1,32 @@
 """PyTorch: channels-last, a fused optimiser, and the data already on the device as floats."""
 
+import warnings
 from collections.abc import Callable
 from math import prod
 from typing import Any
 
 import numpy as np
 import torch
+from measuring import cores
 from torch import nn
-from workloads import Workload
+from workloads import CLASSES, Workload
 
-from contestants import LEARNING_RATE, Contestant, Spec
+from contestants import LEARNING_RATE, Contestant, Network, Predict, Spec
+from contestants.trial import batch_sizes, fastest, in_batches
 
 DEVICE = "cuda" if torch.cuda.is_available() else "cpu"
 # What JAX does by default: the fastest convolution algorithm, and TF32 where there is that.
 torch.backends.cudnn.benchmark = True
 torch.backends.cuda.matmul.allow_tf32 = True
+torch.set_num_threads(cores())
+# TorchScript is deprecated, but freezes and exports in a fraction of its successors' time.
+warnings.filterwarnings("ignore", ".*(torch.jit|TorchScript|will be removed)")
+warnings.filterwarnings("ignore", category=torch.jit.TracerWarning)
 
 
-def prepare(workload: Workload, specs: list[Spec], variant: str) -> Contestant:
-    model = build(specs)
-    forward: Any = torch.compile(model, dynamic=False) if "compiled" in variant else model
+def prepare(workload: Workload, network: Network, variant: str) -> Contestant:
+    model, compiled = build(workload, network.specs), "compiled" in variant
+    forward: Any = torch.compile(model, dynamic=False) if compiled else model
     graphs = DEVICE == "cuda"
     short = torch.autocast(DEVICE, torch.bfloat16, "bfloat16" in variant, cache_enabled=not graphs)
     optimizer = torch.optim.Adam(model.parameters(), LEARNING_RATE, fused=True, capturable=graphs)
@@ -32,7 +39,7 @@ def prepare(workload: Workload, specs: list[Spec], variant: str) -> Contestant:
         optimizer.step()
 
     def trainer(images: np.ndarray, labels: np.ndarray) -> Callable[[], None]:
-        x, y = to_tensor(images), torch.from_numpy(labels).to(DEVICE).long()
+        x, y = _scaled(_to_device(images)), _to_device(labels).long()
         batches = list(zip(x.split(workload.batch), y.split(workload.batch)))
         take_step = _as_cuda_graph(step, *batches[0]) if graphs else step
 
@@ -43,35 +50,74 @@ def prepare(workload: Workload, specs: list[Spec], variant: str) -> Contestant:
 
         return epoch
 
-    def predictor() -> Callable[[np.ndarray], np.ndarray]:
-        model.eval()
-        # Near the best of 32 to 10,000 on each kind of device.
-        size = 5000 if DEVICE == "cuda" else 100
+    def predicting(classifier: Callable, size: int) -> Predict:
+        batched = in_batches(lambda images: classifier(_to_device(images)).cpu().numpy(), size)
+        return torch.inference_mode()(short(batched) if "bfloat16" in variant else batched)
 
-        @torch.inference_mode()
-        def predict(images: np.ndarray) -> np.ndarray:
-            with short:
-                parts = [
-                    forward(to_tensor(images[i : i + size])) for i in range(0, len(images), size)
-                ]
-            return torch.cat(parts).float().softmax(1).cpu().numpy()
+    def predictor(images: np.ndarray) -> Predict:
+        classifier, count = _Classifier(model).eval(), len(images)
+        sizes = [max(1, count // parts) for parts in (8, 2, 1)] if graphs else batch_sizes(count)
+        # Freezing folds batch norm into the convolutions.
+        if compiled:
+            from torch._inductor import config
 
-        return predict
+            config.freezing = True
+            # No trial, since each size would take as long again to compile.
+            return predicting(torch.compile(classifier, dynamic=False), sizes[len(sizes) // 2])
+        with torch.no_grad(), torch.autocast(DEVICE, torch.bfloat16, "bfloat16" in variant, False):
+            traced = torch.jit.trace(classifier, _to_device(images[:1]), check_trace=False)
+        forms = classifier, torch.jit.freeze(traced)
+        return fastest(lambda size: (predicting(form, size) for form in forms), images, sizes)
 
     return Contestant(trainer, predictor)
 
 
-def build(specs: list[Spec]) -> nn.Module:
-    return _sequence(specs).to(DEVICE, memory_format=torch.channels_last)  # type: ignore
+def build(workload: Workload, specs: list[Spec]) -> nn.Module:
+    torch.manual_seed(0)  # The export has the same weights.
+    if workload.is_backbone:
+        import timm  # It takes seconds.
+
+        model = timm.create_model(workload.model, num_classes=CLASSES)
+    else:
+        model = _sequence(specs)
+    return model.to(DEVICE, memory_format=torch.channels_last)
 
 
-def to_tensor(images: np.ndarray) -> torch.Tensor:
-    return torch.from_numpy(images).to(DEVICE).permute(0, 3, 1, 2) / 255
+def export(workload: Workload, network: Network) -> None:
+    """Write the network's ONNX file. Its reader fixes the size of the axis "batch"."""
+    torch.onnx.export(
+        _Classifier(build(workload, network.specs)).cpu().eval(),
+        (torch.zeros(1, *workload.shape, dtype=torch.uint8),),
+        network.onnx_file,
+        input_names=["images"],
+        dynamic_axes={"images": {0: "batch"}},
+        opset_version=20,  # the first with Gelu
+        dynamo=False,
+    )
+
+
+def _to_device(array: np.ndarray) -> torch.Tensor:
+    return torch.from_numpy(array).to(DEVICE)
+
+
+def _scaled(images: torch.Tensor) -> torch.Tensor:
+    return images.permute(0, 3, 1, 2).float().div_(255)
 
 
 def synchronize() -> None:
     if DEVICE == "cuda":
         torch.cuda.synchronize()
+
+
+class _Classifier(nn.Module):
+    """From uint8 NHWC images to probabilities. Converting them outside the graph is slower."""
+
+    def __init__(self, model: nn.Module) -> None:
+        super().__init__()
+        self.model = model
+
+    def forward(self, images: torch.Tensor) -> torch.Tensor:
+        return self.model(_scaled(images)).float().softmax(1)
 
 
 class _Residual(nn.Module):
