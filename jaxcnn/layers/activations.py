@@ -8,6 +8,7 @@ from jax import Array
 
 from jaxcnn.errors import ModelError
 from jaxcnn.layers.base import Arrays, Function, Key, Layer, Result, Shape
+from jaxcnn.ops import reference
 from jaxcnn.options import Fraction, Switch
 
 
@@ -39,7 +40,7 @@ class Gelu(Function):
     exact: Switch = False
 
     def function(self, x: Array) -> Array:
-        return x * (1 + jax.lax.erf(x * 0.5**0.5)) / 2 if self.exact else jax.nn.gelu(x)
+        return reference.exact_gelu(x) if self.exact else jax.nn.gelu(x)
 
 
 class Silu(Function):

@@ -1,6 +1,5 @@
 """Layers that normalise or rescale their input."""
 
-from collections.abc import Callable
 from dataclasses import dataclass
 from math import prod
 from typing import Annotated
@@ -31,27 +30,22 @@ class BatchNorm(Layer):
         ones, zeros = jnp.ones(shape[-1]), jnp.zeros(shape[-1])
         return {"gain": ones, "b": zeros}, {"mean": zeros, "variance": ones, "count": jnp.zeros(())}
 
-    def apply(
-        self,
-        params: Arrays,
-        state: Arrays,
-        x: Array,
-        *,
-        train: bool,
-        key: Key,
-        normalize: Callable[..., tuple[Array, Array, Array]] = reference.batch_norm,
-    ) -> Result:
+    def apply(self, params: Arrays, state: Arrays, x: Array, *, train: bool, key: Key) -> Result:
         gain, bias = params["gain"], params["b"]
         if not train:
             gain *= lax.rsqrt(state["variance"] + self.epsilon)
             return reference.scale_channels(x, gain, bias, state["mean"]), state
-        y, mean, variance = normalize(x.astype(gain.dtype), gain, bias, self.epsilon)
-        samples = prod(x.shape[:-1])
+        y, mean, variance = reference.batch_norm(x.astype(gain.dtype), gain, bias, self.epsilon)
+        return y.astype(x.dtype), self.updated(state, mean, variance, x.shape)
+
+    def updated(self, state: Arrays, mean: Array, variance: Array, shape: Shape) -> Arrays:
+        """The `state` after a batch of `shape` with this `mean` and `variance`."""
+        samples = prod(shape[:-1])
         variance *= samples / max(samples - 1, 1)
         # The first batches are averaged evenly, so that the initial 0 and 1 leave no trace.
         count = state["count"] + 1
         weight = jnp.maximum(self.momentum, 1 / count)
-        return y.astype(x.dtype), {
+        return {
             "mean": (1 - weight) * state["mean"] + weight * mean,
             "variance": (1 - weight) * state["variance"] + weight * variance,
             "count": count,

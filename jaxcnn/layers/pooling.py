@@ -36,33 +36,36 @@ class MaxPool(Pool, Function):
         return reference.max_pool(x, self.window(x.shape))
 
 
-class SumPool(Pool, Function):
+class Summing(Pool, abstract=True):
+    """A pool that begins by adding up each window."""
+
+    def apply(self, params: Arrays, state: Arrays, x: Array, *, train: bool, key: Key) -> Result:
+        window = self.window(x.shape)
+        return self.from_sums(params, reference.sum_pool(x, window), window), state
+
+    def from_sums(self, params: Arrays, sums: Array, window: Window) -> Array:
+        return sums
+
+
+class SumPool(Summing):
     """The sum of each window. `size`, `stride` and `padding` are as for `Conv`."""
 
-    def function(self, x: Array) -> Array:
-        return reference.sum_pool(x, self.window(x.shape))
 
-
-class MeanPool(Pool, Function):
+class MeanPool(Summing):
     """The mean of each window of `size`, `stride` apart. Pixels of `padding` do not count."""
 
-    def function(self, x: Array) -> Array:
-        window = self.window(x.shape)
-        pixels = reference.pixels_per_window(window).astype(x.dtype)
-        return reference.sum_pool(x, window) / pixels[None, :, :, None]
+    def from_sums(self, params: Arrays, sums: Array, window: Window) -> Array:
+        return sums / reference.pixels_per_window(window).astype(sums.dtype)[None, :, :, None]
 
 
-class Subsample(Pool):
+class Subsample(Summing):
     """LeNet's pooling: `SumPool(size, stride, padding)`, times a gain, plus a bias, per map."""
 
     def init(self, key: Array, shape: Shape) -> tuple[Arrays, Arrays]:
         maps = shape[-1]
         return {"gain": jnp.ones(maps) / float(prod(pair(self.size))), "b": jnp.zeros(maps)}, {}
 
-    def apply(self, params: Arrays, state: Arrays, x: Array, *, train: bool, key: Key) -> Result:
-        return self.weigh(params, reference.sum_pool(x, self.window(x.shape))), state
-
-    def weigh(self, params: Arrays, sums: Array) -> Array:
+    def from_sums(self, params: Arrays, sums: Array, window: Window) -> Array:
         gain, bias = (reference.per_channel(params[name], sums) for name in ("gain", "b"))
         return sums * gain + bias
 

@@ -6,15 +6,16 @@ from typing import Any
 
 import jax
 import jax.numpy as jnp
-from jax import Array, lax
+from jax import Array
 from jax.typing import ArrayLike
 
 from jaxcnn.errors import ModelError
 from jaxcnn.layers import Container, Layer, Shape
 from jaxcnn.model.fusion import fuse
 from jaxcnn.model.graph import Graph, Node, all_nodes, blaming, node_key, to_graph, walk
+from jaxcnn.model.kernels import run_plan
 from jaxcnn.model.summary import summarize
-from jaxcnn.ops.tuned import to_images, to_planes
+from jaxcnn.ops import cpu
 
 Tree = dict[str, dict[str, Any]]  # layer name, then array name
 
@@ -71,14 +72,19 @@ def apply(
     return _apply(model, params, state, images, key=key, train=train, tuned=tuned)
 
 
+def uses_kernels(tuned: bool | None = None, dtype: Any = jnp.float32) -> bool:
+    """Whether the CPU kernels are wanted, and can compute in this type on this processor."""
+    is_wanted = jax.default_backend() == "cpu" if tuned is None else tuned
+    return is_wanted and jnp.dtype(dtype).name in ("float32", "bfloat16") and bool(cpu.detect())
+
+
 def forward(
     graph: Graph, params: Tree, state: Tree, images: Array, tuned: bool, **options: Any
 ) -> tuple[Array, Tree]:
-    """Run the graph as it is, or if `tuned` its fusion plan, which takes images as planes."""
-    if not tuned:
-        return run_graph(graph, params, state, images, **options)
-    planes, state = run_graph(fuse(graph), params, state, to_planes(images), **options)
-    return to_images(planes), state
+    """Run the graph as it is, or if `tuned` its fusion plan."""
+    if tuned:
+        return run_plan(fuse(graph), params, state, images, **options)
+    return run_graph(graph, params, state, images, **options)
 
 
 def run_graph(
@@ -141,10 +147,15 @@ def _init(model: Layer, key: Array, shape: Shape, given: frozenset = frozenset()
 
 @partial(jax.jit, static_argnames=("model", "train", "tuned"))
 def _apply(model: Layer, *arrays: Any, key: Array | None, train: bool, tuned: bool | None) -> Any:
-    run: Callable = partial(forward, to_graph(model), *arrays, train=train, key=key)
-    if tuned is None:
-        return lax.platform_dependent(cpu=partial(run, True), default=partial(run, False))
-    return run(tuned)
+    images, meshes = (
+        arrays[2],
+        (jax.sharding.get_abstract_mesh(), jax.typeof(arrays[2]).sharding.mesh),
+    )
+    # A kernel is made for one size of batch, and XLA cannot divide it among devices.
+    is_plain = isinstance(images.shape[0], int) and images.size > 0
+    is_plain &= all(mesh.size <= 1 and not mesh.manual_axes for mesh in meshes)
+    tuned = is_plain and uses_kernels(tuned, images.dtype)
+    return forward(to_graph(model), *arrays, tuned, train=train, key=key)  # type: ignore[call-arg,misc]
 
 
 def _without_empty(tree: Tree) -> Tree:

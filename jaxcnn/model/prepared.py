@@ -7,13 +7,13 @@ from typing import Any
 import jax
 from jax import Array, lax
 
-from jaxcnn.layers import BatchNorm, Conv, Layer
+from jaxcnn.layers import BatchNorm, Conv, Dense, Layer
 from jaxcnn.layers.base import Shape
 from jaxcnn.model.core import Tree, constrain, forward, only
-from jaxcnn.model.fusion import TunedConv, fuse
+from jaxcnn.model.fusion import all_steps, fuse
 from jaxcnn.model.graph import Graph, Node, all_nodes, to_graph
+from jaxcnn.model.kernels import convolution
 from jaxcnn.model.summary import summarize
-from jaxcnn.ops.tuned import prepare_kernel
 
 
 @jax.tree_util.register_dataclass
@@ -32,15 +32,16 @@ class Prepared:
 
 @partial(jax.jit, static_argnames=("model", "shape", "tuned"))
 def prepare(model: Layer, params: Tree, state: Tree, shape: Shape, tuned: bool) -> Prepared:
-    """Fold batch norms into convolutions; if `tuned`, transform kernels for batches of `shape`."""
+    """Fold batch norms into convolutions; if `tuned`, pack filters for batches of `shape`."""
     names = {node.name for node in all_nodes(to_graph(model))}
     params, state = constrain(model, only(names, params), state), only(names, state)
     graph = _fold(to_graph(model), params, state)
     inputs = {row.node.name: row.input_shape for row in summarize(model, shape[1:])}
-    for node in all_nodes(fuse(graph) if tuned else ()):
-        if isinstance(node.layer, TunedConv):
-            window, own = node.layer.window((1, *inputs[node.name])), params[node.name]
-            params[node.name] = own | {"w": prepare_kernel(own["w"], window, shape[0])}
+    for step in all_steps(fuse(graph) if tuned else ()):
+        if type(step.node.layer) in (Conv, Dense):
+            own = params[step.node.name] = dict(params[step.node.name])
+            operation = convolution(step, (shape[0], *inputs[step.node.name]), "b" in own)
+            own["packed"] = operation.pack(own.pop("w"))
     return Prepared(params, state, graph, tuned)
 
 

@@ -1,1 +1,1 @@
-"""Array maths: `reference` is the textbook, `tuned` gives the same results faster on a CPU."""
+"""Array maths: `reference` is the textbook, `cpu` gives the same results faster on a CPU."""

@@ -1,6 +1,6 @@
 """Convolution, pooling and normalisation as plain `lax` operations on NHWC batches.
 
-GPUs and TPUs run these, and the tests hold the tuned operations to them.
+GPUs and TPUs run these, and the tests hold the CPU kernels to them.
 """
 
 import jax.numpy as jnp
@@ -58,6 +58,10 @@ def layer_norm(x: Array, gain: Array, bias: Array, epsilon: float) -> Array:
 def scale_channels(x: Array, gain: Array, bias: Array, centre: Array) -> Array:
     """(x − centre) · gain + bias, with one of each per channel."""
     return (x - per_channel(centre, x)) * per_channel(gain, x) + per_channel(bias, x)
+
+
+def exact_gelu(x: Array) -> Array:
+    return x * (1 + lax.erf(x * 0.5**0.5)) / 2
 
 
 def per_channel(values: Array, x: Array) -> Array:

@@ -15,7 +15,7 @@ from jax import Array, lax
 from jaxcnn.data.images import Range, scaled
 from jaxcnn.data.storage import release
 from jaxcnn.layers import Layer, Shape
-from jaxcnn.model.core import Tree
+from jaxcnn.model.core import Tree, uses_kernels
 from jaxcnn.model.prepared import prepare
 from jaxcnn.model.summary import summarize
 from jaxcnn.run.sharding import Sharding, for_prediction, padded
@@ -70,7 +70,9 @@ class Forward:
     def __init__(self, model: Layer, params: Tree, state: Tree, shape: Shape, outputs: Outputs):
         @lru_cache
         def compiled(sharding: Sharding) -> tuple[Sharding, Callable, list[Array]]:
-            network = prepare(model, params, state, (sharding.shard_size, *shape), sharding.on_cpu)
+            network = prepare(
+                model, params, state, (sharding.shard_size, *shape), uses_kernels(sharding.on_cpu)
+            )
             arrays, structure = jax.tree.flatten(sharding.replicate(jax.device_get(network)))
             return sharding, _compiled(structure, outputs, sharding), arrays
 

@@ -1,9 +1,7 @@
 """The devices that there are, and how a batch is sharded among them.
 
-XLA can spread each operation over a CPU's cores, but then the data moves between their caches at
-every operation. It is faster to treat each core as a device with its own shard of the batch. The
-program is still written for the whole batch: the compiler inserts the sums across devices, so
-batch norm, dropout and a user's own layer mean what they do on one device.
+A program is written for the whole batch. The compiler inserts the sums across devices, so batch
+norm, dropout and a user's own layer mean what they do on one device.
 """
 
 from collections.abc import Callable
@@ -15,10 +13,11 @@ from typing import Any
 import jax
 import numpy as np
 from jax.sharding import Mesh, NamedSharding, PartitionSpec
-from jaxlib import xla_client
 
 from jaxcnn.model.summary import Summary
-from jaxcnn.ops.tuned import BATCH
+from jaxcnn.ops.cpu.codegen.target import core_count
+
+BATCH = "jaxcnn_batch"  # the mesh axis along which devices share a batch
 
 # Each call touches fresh memory, so calls should be long; but progress and checkpoints wait.
 WORK_PER_CALL = 48_000_000_000  # multiply-adds for each core: two or three seconds
@@ -36,10 +35,6 @@ _CUDA_GRAPHS = {
     "DYNAMIC_SLICE_FUSION,CONVOLUTION,WHILE",
     "xla_gpu_graph_min_graph_size": 1,
 }
-# XLA aborts the process when one core has waited 40 s for another, as after Ctrl-Z or sleep.
-_NO_TIMEOUT = {"xla_cpu_collective_call_terminate_timeout_seconds": 1_000_000}
-# Splitting a loop among threads only costs time when they are all busy.
-_SERIAL: dict[str, Any] = {"xla_disable_hlo_passes": "cpu-parallel-task-assigner"}
 
 
 @dataclass(frozen=True)
@@ -74,9 +69,8 @@ class Sharding:
             with jax.sharding.use_abstract_mesh(_named(self.devices).mesh.abstract_mesh):
                 return function(*arguments)
 
-        options = _NO_TIMEOUT | (_SERIAL if len(self.devices) >= core_count() else {})
         results: Any = {"out_shardings": _named(self.devices)} if replicate_results else {}
-        return jax.jit(on_mesh, compiler_options=options if self.on_cpu else None, **results)
+        return jax.jit(on_mesh, **results)
 
     def replicate(self, tree: Any) -> Any:
         """Put a copy of the arrays on every device."""
@@ -91,18 +85,15 @@ def for_prediction(model: Summary, count: int) -> Sharding:
     """A few images make one batch, whose size is a power of two so that few sizes compile."""
     devices = local_devices()
     on_cpu = devices[0].platform == "cpu"
-    room = CORE_ACTIVATIONS // 2 if on_cpu else ACCELERATOR_ACTIVATIONS
+    room = CORE_ACTIVATIONS * core_count() if on_cpu else ACCELERATOR_ACTIVATIONS
     # Large weights do not stay in the cache either, so each reading must serve several images.
-    shard = max(1, min(max(room, model.parameters) // model.activations, 4096))
+    shard = max(1, min(max(room, 2 * model.parameters) // model.activations, 4096))
     if count <= shard:
-        # A synchronous device, since waking another thread takes as long as a small image.
-        device = _cpu_devices(1, asynchronous=False) if on_cpu else devices[:1]
-        return Sharding(device, min(shard, 1 << (count - 1).bit_length()))
+        return Sharding(devices[:1], min(shard, 1 << (count - 1).bit_length()))
     if not on_cpu:
         return Sharding(devices, shard)
-    values = shard * core_count() * prod(model[0].input_shape)
-    per_call = min(batches_per_call(values, shard * model.work), 24)
-    return Sharding(cores(core_count()), shard, per_call)
+    values, work = shard * prod(model[0].input_shape), shard * model.work // core_count()
+    return Sharding(devices[:1], shard, min(batches_per_call(values, work), 24))
 
 
 def batches_per_call(batch_bytes: int, work_per_core: int) -> int:
@@ -132,25 +123,6 @@ def local_devices() -> tuple[Any, ...]:
 
 def is_local(device: Any) -> bool:
     return bool(device.process_index == device.client.process_index())
-
-
-def core_count() -> int:
-    """The cores that this process may use, given its affinity and a container's CPU quota."""
-    import loky
-
-    return int(loky.cpu_count())
-
-
-def cores(count: int) -> tuple[Any, ...]:
-    """So many of the CPU's cores, each as a device."""
-    return local_devices()[:1] if count == 1 else _cpu_devices(core_count(), True)[:count]
-
-
-@cache
-def _cpu_devices(count: int, asynchronous: bool) -> tuple[Any, ...]:
-    # A client of our own: JAX's has one CPU device, unless an option was set before it started.
-    client: Any = xla_client.make_cpu_client(asynchronous=asynchronous, num_devices=count)
-    return tuple(client.devices())
 
 
 @cache

@@ -13,10 +13,11 @@ from jaxcnn.data.images import UNIT, scaled
 from jaxcnn.data.record import TrainingRecord
 from jaxcnn.errors import Error, ModelError
 from jaxcnn.model.backbone import split_frozen, with_frozen
-from jaxcnn.model.core import Tree, init_missing
+from jaxcnn.model.core import Tree, init_missing, uses_kernels
 from jaxcnn.model.summary import summarize
 from jaxcnn.run.forward import NO_TTA, Forward, Outputs, Probabilities
 from jaxcnn.run.run import Run, check_outputs
+from jaxcnn.run.sharding import all_devices
 from jaxcnn.training.augment import tta_views
 from jaxcnn.training.batches import count_steps, sample
 from jaxcnn.training.losses import check_loss, resolved_weights
@@ -70,9 +71,9 @@ class Setup:
         optimizer = optimizer_for(config, self.steps)
         config = replace(config, optimizer="sgd", learning_rate=1, weight_decay=0, model=model)
         config = replace(config, class_weights=resolved_weights(config.class_weights, data.train))
-        sharding = for_training(self.head, self.batch_size)
+        tuned = len(all_devices()) == 1 and uses_kernels(tuned, config.dtype)
+        sharding = for_training(self.head, self.batch_size, tuned)
         value_range = UNIT if self.backbone else data.preprocess.kept_range
-        tuned = sharding.on_cpu if tuned is None else tuned
         self.program = Program(config, optimizer, len(data.classes), value_range, tuned, sharding)
 
     def initial_run(self, seed: int) -> Run:
@@ -120,4 +121,4 @@ class Setup:
             images = scaled(sample(inputs, count * size), self.program.value_range)
             return images.reshape(count, size, *images.shape[1:])
 
-        return params, recalibrated(head, params, model_state, batches)
+        return params, recalibrated(head, params, model_state, batches, self.program.tuned)

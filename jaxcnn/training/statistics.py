@@ -23,7 +23,7 @@ def adapted(model: Layer, state: Tree, images: Sampler) -> Tree:
     return state | {first.name: jax.tree.map(np.float32, first.layer.adapt(images()))}
 
 
-def recalibrated(model: Layer, params: Tree, state: Tree, batches: Sampler) -> Tree:
+def recalibrated(model: Layer, params: Tree, state: Tree, batches: Sampler, tuned: bool) -> Tree:
     """Measure batch norm's statistics in a forward pass over a stack of batches.
 
     The running average of training lags behind the weights, knows nothing of their EMA, and has
@@ -32,18 +32,17 @@ def recalibrated(model: Layer, params: Tree, state: Tree, batches: Sampler) -> T
     graph = _only_batch_norm_trains(to_graph(model))
     if all(node.frozen for node in all_nodes(graph)):
         return state
-    each = [_measure(Subgraph(graph), params, state, images) for images in batches()]
+    each = [_measure(Subgraph(graph), params, state, images, tuned) for images in batches()]
     means = jax.tree.map(lambda *values: np.mean(values, axis=0), *jax.device_get(each))
     return state | {name: own | {"count": state[name]["count"]} for name, own in means.items()}
 
 
-@partial(jax.jit, static_argnames="model")
-def _measure(model: Subgraph, params: Tree, state: Tree, images: Array) -> Tree:
+@partial(jax.jit, static_argnames=("model", "tuned"))
+def _measure(model: Subgraph, params: Tree, state: Tree, images: Array, tuned: bool) -> Tree:
     names = {node.name for node in all_nodes(model.nodes) if not node.frozen}
     # With its count at zero, a layer's running average becomes this batch's statistics.
     fresh = state | {name: state[name] | {"count": np.float32(0)} for name in names}
-    # On so few images, the fused kernels would take longer to compile than they save.
-    return only(names, apply(model, params, fresh, images, train=True, tuned=False)[1])
+    return only(names, apply(model, params, fresh, images, train=True, tuned=tuned)[1])
 
 
 def _only_batch_norm_trains(graph: Graph) -> Graph:

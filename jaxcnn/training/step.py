@@ -100,12 +100,14 @@ def initial_state(program: Program, params: Tree, state: Tree, hyperparams: dict
 def train_steps(program: Program, count: Array, state: TrainState, stack: Batch, seed: Any) -> Any:
     """Train on the first `count` of a stack of batches. Also returns each step's metrics."""
 
-    def body(index: Array, carry: tuple[TrainState, Array]) -> tuple[TrainState, Array]:
+    def body(index: Array | int, carry: tuple[TrainState, Array]) -> tuple[TrainState, Array]:
         state, metrics = train_step(program, carry[0], jax.tree.map(itemgetter(index), stack), key)
         return state, carry[1].at[index].set(metrics)
 
-    key = jax.random.key(seed)
-    return lax.fori_loop(0, count, body, (state, jnp.zeros((len(stack.targets), 2), jnp.float32)))
+    key, start = jax.random.key(seed), (state, jnp.zeros((len(stack.targets), 2), jnp.float32))
+    if len(stack.targets) == 1:  # Whatever the count: `for_training` says why there is no loop.
+        return body(0, start)
+    return lax.fori_loop(0, count, body, start)
 
 
 @lru_cache(maxsize=32)

@@ -1,0 +1,1 @@
+"""From Python functions to machine code that XLA calls. Nothing here knows about networks."""

@@ -1,0 +1,81 @@
+"""Moving a band between the whole batch and a thread's own memory."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+
+from jaxcnn.ops.cpu.codegen.emit import Index, Int, grid, least, less, loop, most, when
+from jaxcnn.ops.cpu.codegen.kernel import spaced
+from jaxcnn.ops.cpu.codegen.memory import Span, View, add, clear, copy
+from jaxcnn.ops.cpu.conv.tiling import Tiling
+
+
+@dataclass(frozen=True)
+class Band:
+    """The last bands may reach past the batch or the image. They compute on zeros there."""
+
+    tiling: Tiling
+    number: Index
+
+    @property
+    def first_image(self) -> Index:
+        return self.number // self.tiling.bands_in_image * self.tiling.images
+
+    @property
+    def first_row(self) -> Index:
+        """Of the outputs."""
+        count = self.tiling.bands_in_image
+        return self.number % count * self.tiling.rows if count > 1 else 0
+
+    def images(self) -> Iterator[Index]:
+        """The numbers, within the batch, of the band's images."""
+        batch = self.tiling.algorithm.geometry.batch
+        return loop(self.first_image, least(self.first_image + self.tiling.images, batch))
+
+    def new_outputs(self, maps: int) -> View:
+        return spaced(self.tiling.images, self.tiling.rows, self.tiling.columns, maps)
+
+    def clear_if_overhanging(self, outputs: View) -> None:
+        g, tiling = self.tiling.algorithm.geometry, self.tiling
+        clear(outputs[:, :, Span(g.window[1].count, tiling.columns - g.window[1].count)])
+        is_low = less(g.window[0].count, self.first_row + tiling.rows)
+        with when(is_low | less(g.batch, self.first_image + tiling.images)):
+            clear(outputs)
+
+    def new_inputs(self, channels: int) -> View:
+        """It also has room for any last rows and columns that no window reads."""
+        tiling, (down, across) = self.tiling, self.tiling.algorithm.geometry.window
+        step = tiling.rows * down.stride
+        rest = down.before + down.length - (tiling.bands_in_image - 1) * step
+        rows = max(down.tiled(tiling.rows).size, min(step, down.before + down.length), rest)
+        columns = max(across.tiled(tiling.columns).size, across.before + across.length)
+        return spaced(tiling.images, rows, columns, channels)
+
+    def read(self, band: View, x: View) -> None:
+        """Copy the band from `x`, with zeros around it."""
+        down, across = self.tiling.algorithm.geometry.window
+        end = across.before + across.length
+        for image, row in grid(*band.shape[:2]):
+            line, n = band[image, row], self.first_image + image
+            y = self.first_row * down.stride - down.before + row
+            is_inside = less(n, x.shape[0]) & Int.of(y).compare("ult", down.length)
+            with when(is_inside):
+                clear(line[Span(0, across.before)])
+                copy(line[Span(across.before, across.length), Span(0, x.shape[3])], x[n, y])
+                clear(line[Span(end, line.shape[0] - end)])
+            with when(~is_inside):
+                clear(line)
+
+    def write(self, dx: View, band: View) -> None:
+        """Store the band in `dx`, adding to the rows that it shares with the band above."""
+        down, across = self.tiling.algorithm.geometry.window
+        top, height = self.first_row * down.stride - down.before, band.shape[1]
+        band = band.placed_at(self.first_image, top, -across.before)
+        band = band[:, :, Span(0, across.length), Span(0, dx.shape[3])]
+        start, stop = most(top, 0), least(top + height, down.length)
+        overlap = height - self.tiling.rows * down.stride if self.tiling.bands_in_image > 1 else 0
+        fresh = most(start, least(stop, top + least(self.first_row, 1) * overlap))
+        for n in self.images():
+            for y in loop(start, fresh) if overlap else ():
+                add(dx[n, y], band[n, y])
+            for y in loop(fresh, stop):
+                copy(dx[n, y], band[n, y])

@@ -1,0 +1,37 @@
+"""Convolution as the product of a band's windows, read where they lie, with the filters."""
+
+from math import prod
+
+from jaxcnn.ops.cpu.codegen.emit import grid
+from jaxcnn.ops.cpu.codegen.memory import Span, View
+from jaxcnn.ops.cpu.conv.algorithm import Algorithm, Load, Panels
+from jaxcnn.ops.cpu.product import cycles, multiply
+
+
+class Direct(Algorithm):
+    def forward(self, y: View, x: View, filters: Panels) -> None:
+        for maps, w in filters:
+            multiply(y[..., maps], self.windows(x, y), w)
+
+    def backward(
+        self, dx: View, dy: View, x: View, filters: Panels, sums: Panels, add: bool
+    ) -> None:
+        # Each tap sends its share back to the pixel that it read, whatever the stride.
+        for channels, w in filters:
+            for a, b in grid(*self.geometry.size):
+                read = self.windows(dx, dy)[:, :, :, a, b, channels]
+                multiply(read, dy[..., Span(0, self.geometry.maps)], w[a, b], add=True)
+        for maps, dw in sums:
+            multiply(dw, self.windows(x, dy).transposed(3, 4, 5, 0, 1, 2), dy[..., maps], add)
+
+    def forward_cycles(self, load: Load) -> float:
+        depth = prod(self.points) * load.channels
+        return cycles(self.target, load.tiles, depth, load.maps, load.map_panel)
+
+    def backward_cycles(self, load: Load, inputs: bool, filters: bool) -> float:
+        taps = prod(self.points)
+        of_inputs = cycles(self.target, load.tiles, load.maps, load.channels, load.channel_panel)
+        of_filters = cycles(
+            self.target, taps * load.channels, load.tiles, load.maps, load.map_panel
+        )
+        return inputs * taps * of_inputs + filters * of_filters

@@ -1,0 +1,26 @@
+"""Sums over many pixels. Each task has a row of its own, and the rows are added in order."""
+
+from math import ceil
+
+from jaxcnn.ops.cpu.codegen.emit import Index, Variable, Vec, current, loop
+from jaxcnn.ops.cpu.codegen.kernel import GRAIN
+from jaxcnn.ops.cpu.codegen.memory import View, vectors
+
+
+def add_up(total: View, rows: View) -> None:
+    for part in vectors(total.shape[0]):
+        own = Variable(Vec.of(0))
+        for row in loop(rows.shape[0]):
+            own.value += rows[row, part].load()
+        total[part] = own.value
+
+
+def chunk_count(rows: int, width: int, most_rows: int = 2048) -> int:
+    """How many tasks to make of so many rows. A long sum would lose digits."""
+    threads = current().target.threads
+    wanted = max(min(rows * width // GRAIN, 4 * threads), ceil(rows / most_rows))
+    return min(rows, 1 if wanted <= 1 else ceil(wanted / threads) * threads)
+
+
+def ends(chunk: Index, chunks: int, rows: int) -> tuple[Index, Index]:
+    return rows * chunk // chunks, rows * (chunk + 1) // chunks
