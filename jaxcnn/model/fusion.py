@@ -17,6 +17,7 @@ _ACTIVATIONS = {
     layers.Gelu(): "gelu", layers.Gelu(exact=True): "exact_gelu", layers.Silu(): "silu",
     layers.HardSigmoid(): "hard_sigmoid", layers.HardSwish(): "hard_swish",
 }  # fmt: skip
+_NOTHING = Epilogue()
 _LARGEST_POOL = 16  # pixels; a fused pool's code grows with its window
 
 
@@ -25,9 +26,11 @@ class Step:
     """A node, and the `epilogue` of later layers that its kernel also computes."""
 
     node: Node
-    epilogue: Epilogue = Epilogue()
+    epilogue: Epilogue = _NOTHING
     branches: tuple["Plan", ...] = ()
     adds_in_body: bool = False  # It is a Residual whose body's last step adds the shortcut.
+    forks: bool = False  # It is the convolution that begins such a body.
+    measures: bool = False  # It is a convolution that takes the moments for the next batch norm.
 
 
 Plan = tuple[Step, ...]
@@ -48,10 +51,10 @@ def fuse(graph: Graph) -> Plan:
             plan[-1] = longer
             continue
         step = Step(node, branches=tuple(map(fuse, node.branches)))
-        if type(node.layer) is layers.Residual and step.branches[0]:
-            last = step.branches[0][-1]
-            if type(last.node.layer) in _WITH_EPILOGUE and last.epilogue == Epilogue():
-                step = _ending_with(step, replace(last, epilogue=Epilogue(shortcut=True)))
+        if type(node.layer) is layers.Residual:
+            step = _with_shortcut_in_body(step)
+        elif type(node.layer) is layers.BatchNorm and plan and not node.frozen:
+            plan[-1] = replace(plan[-1], measures=type(plan[-1].node.layer) in CONVOLUTIONS)
         plan.append(step)
     return tuple(plan)
 
@@ -91,6 +94,15 @@ def _side_by_side(
     size, is_unpadded = pair(layer.size), layer.padding in ("valid", 0)
     is_plain = is_unpadded and pair(layer.stride or size) == size and prod(size) <= _LARGEST_POOL
     return size if is_plain else None
+
+
+def _with_shortcut_in_body(residual: Step) -> Step:
+    body, shortcut = residual.branches
+    if not body or type(body[-1].node.layer) not in _WITH_EPILOGUE or body[-1].epilogue != _NOTHING:
+        return residual
+    first = replace(body[0], forks=type(body[0].node.layer) is layers.Conv)
+    residual = replace(residual, branches=((first, *body[1:]), shortcut))
+    return _ending_with(residual, replace(body[-1], epilogue=Epilogue(shortcut=True)))
 
 
 def _ending_with(residual: Step, last: Step) -> Step:

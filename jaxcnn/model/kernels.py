@@ -1,12 +1,13 @@
 """Running a fusion plan: which CPU kernel computes each kind of layer."""
 
-from dataclasses import replace
+from dataclasses import dataclass, replace
 from math import prod
+from typing import Any, NamedTuple
 
 from jax import Array, lax
 
 from jaxcnn import layers
-from jaxcnn.layers.base import Arrays, Key, Result, Shape
+from jaxcnn.layers.base import Arrays, Key, Shape
 from jaxcnn.layers.pooling import Summing
 from jaxcnn.model.fusion import CONVOLUTIONS, Plan, Step
 from jaxcnn.model.graph import node_key
@@ -16,29 +17,26 @@ from jaxcnn.ops.geometry import pair
 Tree = dict[str, Arrays]
 
 
+class Maps(NamedTuple):
+    """What one step hands to the next."""
+
+    x: Array
+    # A scaling of `x` that is still to be done, and its arrays. A convolution does it as it reads.
+    pending: tuple[cpu.Scaling, dict[str, Any]] | None = None
+    moments: tuple[Array, Array] | None = None  # of `x`, if a convolution has measured them
+    fork: Array | None = None  # the step's own input, for a shortcut to read
+
+    def computed(self) -> Array:
+        return cpu.scale(self.pending[0], self.x, **self.pending[1]) if self.pending else self.x
+
+
 def run_plan(
     plan: Plan, params: Tree, state: Tree, x: Array, train: bool = False, key: Key = None
 ) -> tuple[Array, Tree]:
     """As `run_graph`. A layer that has no kernel, such as a user's own, runs as it is."""
-    new_state = dict(state)
-
-    def run(plan: Plan, x: Array, shortcut: Array | None = None) -> Array:
-        for step in plan:
-            node = step.node
-            if step.adds_in_body:
-                x = run(step.branches[0], x, run(step.branches[1], x))
-            elif isinstance(node.layer, layers.Container):
-                outputs: list[Array] = []
-                for branch in step.branches:
-                    outputs.append(run(branch, outputs[-1] if outputs and node.is_chain else x))
-                x = _join(node.layer, outputs)
-            else:
-                arrays = params.get(node.name, {}), state.get(node.name, {})
-                options = train and not node.frozen, None if key is None else node_key(key, node)
-                x, new_state[node.name] = _apply(step, *arrays, x, shortcut, *options)
-        return x
-
-    return run(plan, x), {name: arrays for name, arrays in new_state.items() if arrays}
+    runner = _Runner(params, dict(state), train, key)
+    y = runner.run(plan, Maps(x)).computed()
+    return y, {name: arrays for name, arrays in runner.state.items() if arrays}
 
 
 def convolution(step: Step, shape: Shape, bias: bool) -> cpu.Convolution:
@@ -52,53 +50,103 @@ def convolution(step: Step, shape: Shape, bias: bool) -> cpu.Convolution:
     return cpu.convolution(shape, conv.window(shape), *sizes, replace(step.epilogue, bias=bias))
 
 
-def _apply(
-    step: Step,
-    params: Arrays,
-    state: Arrays,
-    x: Array,
-    shortcut: Array | None,
-    train: bool,
-    key: Key,
-) -> Result:
-    layer, kind = step.node.layer, type(step.node.layer)
-    ending = {
-        "shortcut": shortcut if step.epilogue.shortcut else None,
-        "activation": step.epilogue.activation,
-    }
-    if kind in CONVOLUTIONS:
-        arrays = state if kind is layers.Whiten else layer.constrain(params, state)
-        operation = replace(convolution(step, x.shape, "b" in arrays), packed="packed" in arrays)
-        (y,) = operation(
-            x=x, w=arrays.get("packed", arrays.get("w")), b=arrays.get("b"), shortcut=shortcut
+@dataclass
+class _Runner:
+    params: Tree
+    state: Tree
+    train: bool
+    key: Key
+
+    def run(self, plan: Plan, maps: Maps, shortcut: Array | None = None) -> Maps:
+        for step in plan:
+            kind = type(step.node.layer)
+            if kind in CONVOLUTIONS:
+                maps = self._convolve(step, maps, shortcut)
+            elif kind in (layers.BatchNorm, layers.LayerScale):
+                maps = self._scale(step, maps, shortcut)
+            elif step.branches:
+                maps = self._join(step, maps.computed())
+            else:
+                maps = Maps(self._apply(step, maps.computed()))
+        return maps
+
+    def _arrays(self, step: Step) -> tuple[Arrays, Arrays]:
+        return self.params.get(step.node.name, {}), self.state.get(step.node.name, {})
+
+    def _convolve(self, step: Step, maps: Maps, shortcut: Array | None) -> Maps:
+        layer, (params, state) = step.node.layer, self._arrays(step)
+        arrays = state if isinstance(layer, layers.Whiten) else layer.constrain(params, state)
+        if isinstance(layer, layers.Dense):
+            maps = Maps(maps.computed())
+        prologue, scales = maps.pending or (None, {})
+        operation = replace(
+            convolution(step, maps.x.shape, "b" in arrays),
+            prologue=prologue,
+            measures=step.measures and self.train,
+            forks=step.forks,
+            packed="packed" in arrays,
         )
-        return lax.collapse(y, 1) if kind is layers.Dense else y, state
-    if type(layer) is layers.BatchNorm:
-        if train:
-            y, mean, variance = cpu.batch_norm(
-                x, params["gain"], params["b"], layer.epsilon, **ending
+        w = arrays["packed" if operation.packed else "w"]
+        results = operation(x=maps.x, w=w, b=arrays.get("b"), shortcut=shortcut, **scales)
+        y = lax.collapse(results["y"], 1) if isinstance(layer, layers.Dense) else results["y"]
+        moments = (results["mean"], results["variance"]) if operation.measures else None
+        return Maps(y, moments=moments, fork=results.get(cpu.AGAIN))
+
+    def _scale(self, step: Step, maps: Maps, shortcut: Array | None) -> Maps:
+        layer, (params, state), x = step.node.layer, self._arrays(step), maps.computed()
+        arrays: dict[str, Any] = {"gain": params["gain"], "addend": shortcut}
+        if isinstance(layer, layers.BatchNorm):
+            mean, variance = state["mean"], state["variance"]
+            if self.train and not step.node.frozen:
+                x, mean, variance = (x, *maps.moments) if maps.moments else cpu.moments_of(x)
+                self.state[step.node.name] = layer.updated(state, mean, variance, x.shape)
+            gain, centre = (
+                params["gain"] * lax.rsqrt(variance + layer.epsilon),
+                lax.stop_gradient(mean),
             )
-            return y, layer.updated(state, mean, variance, x.shape)
-        gain = params["gain"] * lax.rsqrt(state["variance"] + layer.epsilon)
-        return cpu.scale(x, gain, params["b"] - gain * state["mean"], **ending), state
-    if kind is layers.LayerScale:
-        return cpu.scale(x, params["gain"], **ending), state
-    if type(layer) is layers.LayerNorm:
-        return cpu.layer_norm(x, params["gain"], params["b"], layer.epsilon), state
-    if kind is layers.GlobalMeanPool:
-        return cpu.global_mean(x), state
-    if type(layer) is layers.MaxPool:
-        return cpu.pool(x, layer.window(x.shape), "max"), state
-    if kind in (layers.SumPool, layers.MeanPool, layers.Subsample):
-        assert isinstance(layer, Summing)
-        window = layer.window(x.shape)
-        return layer.from_sums(params, cpu.pool(x, window, "sum"), window), state
-    return layer.apply(params, state, x, train=train, key=key)
+            arrays |= {
+                "gain": gain,
+                "centre": centre,
+                "offset": params["b"] + (centre - mean) * gain,
+            }
+        scaling = cpu.Scaling(
+            False, "offset" in arrays, step.epilogue.shortcut, step.epilogue.activation
+        )
+        maps = Maps(x, (scaling, arrays))
+        return Maps(maps.computed()) if scaling.adds else maps
 
+    def _join(self, step: Step, x: Array) -> Maps:
+        container, outputs = step.node.layer, list[Array]()
+        assert isinstance(container, layers.Container)
+        if step.adds_in_body:
+            body, maps = step.branches[0], Maps(x)
+            if body[0].forks:
+                body, maps = body[1:], self.run(body[:1], maps)
+            shortcut = self.run(step.branches[1], Maps(x if maps.fork is None else maps.fork))
+            return self.run(body, maps, shortcut.computed())
+        for branch in step.branches:
+            given = outputs[-1] if outputs and container.chained else x
+            outputs.append(self.run(branch, Maps(given)).computed())
+        if type(container) is layers.Gate and x.ndim == 4:
+            if outputs[0].shape in ((len(x), x.shape[3]), (len(x), 1, 1, x.shape[3])):
+                return Maps(x, (cpu.Scaling(per_image=True), {"gain": outputs[0]}))
+        return Maps(container.join(outputs))
 
-def _join(container: layers.Container, outputs: list[Array]) -> Array:
-    if type(container) is layers.Gate:
-        gate, x = outputs
-        if x.ndim == 4 and gate.shape in ((len(x), x.shape[3]), (len(x), 1, 1, x.shape[3])):
-            return cpu.scale(x, lax.collapse(gate, 1))
-    return container.join(outputs)
+    def _apply(self, step: Step, x: Array) -> Array:
+        node, layer, (params, state) = step.node, step.node.layer, self._arrays(step)
+        if type(layer) is layers.LayerNorm:
+            return cpu.normalize_pixels(x, params["gain"], params["b"], layer.epsilon)
+        if type(layer) is layers.GlobalMeanPool:
+            return cpu.global_mean(x)
+        if type(layer) is layers.MaxPool:
+            return cpu.pool(x, layer.window(x.shape), "max")
+        if type(layer) in (layers.SumPool, layers.MeanPool, layers.Subsample):
+            assert isinstance(layer, Summing)
+            window = layer.window(x.shape)
+            return layer.from_sums(params, cpu.pool(x, window, "sum"), window)
+        key, train = (
+            None if self.key is None else node_key(self.key, node),
+            self.train and not node.frozen,
+        )
+        y, self.state[node.name] = layer.apply(params, state, x, train=train, key=key)
+        return y

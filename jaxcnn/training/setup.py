@@ -9,7 +9,7 @@ import numpy as np
 
 from jaxcnn.config import Augment, Config
 from jaxcnn.data.dataset import Dataset
-from jaxcnn.data.images import UNIT, scaled
+from jaxcnn.data.images import UNIT
 from jaxcnn.data.record import TrainingRecord
 from jaxcnn.errors import Error, ModelError
 from jaxcnn.model.backbone import split_frozen, with_frozen
@@ -118,7 +118,8 @@ class Setup:
         count = min(len(inputs) // size, ceil(512 / size), max(self.steps, 64) // 16)
 
         def batches() -> np.ndarray:
-            images = scaled(sample(inputs, count * size), self.program.value_range)
-            return images.reshape(count, size, *images.shape[1:])
+            return sample(inputs, count * size).reshape(count, size, *inputs.shape[1:])
 
-        return params, recalibrated(head, params, model_state, batches, self.program.tuned)
+        return params, recalibrated(
+            head, params, model_state, batches, self.program.value_range, self.program.tuned
+        )

@@ -6,8 +6,9 @@ from functools import partial
 
 import jax
 import numpy as np
-from jax import Array
+from jax import Array, lax
 
+from jaxcnn.data.images import Range, scaled
 from jaxcnn.layers import BatchNorm, InputLayer, Layer
 from jaxcnn.model.core import Tree, apply, only
 from jaxcnn.model.graph import Graph, Subgraph, all_nodes, to_graph
@@ -23,7 +24,9 @@ def adapted(model: Layer, state: Tree, images: Sampler) -> Tree:
     return state | {first.name: jax.tree.map(np.float32, first.layer.adapt(images()))}
 
 
-def recalibrated(model: Layer, params: Tree, state: Tree, batches: Sampler, tuned: bool) -> Tree:
+def recalibrated(
+    model: Layer, params: Tree, state: Tree, batches: Sampler, value_range: Range, tuned: bool
+) -> Tree:
     """Measure batch norm's statistics in a forward pass over a stack of batches.
 
     The running average of training lags behind the weights, knows nothing of their EMA, and has
@@ -32,17 +35,20 @@ def recalibrated(model: Layer, params: Tree, state: Tree, batches: Sampler, tune
     graph = _only_batch_norm_trains(to_graph(model))
     if all(node.frozen for node in all_nodes(graph)):
         return state
-    each = [_measure(Subgraph(graph), params, state, images, tuned) for images in batches()]
-    means = jax.tree.map(lambda *values: np.mean(values, axis=0), *jax.device_get(each))
+    each = jax.device_get(_measure(Subgraph(graph), params, state, batches(), value_range, tuned))
+    means = jax.tree.map(partial(np.mean, axis=0), each)
     return state | {name: own | {"count": state[name]["count"]} for name, own in means.items()}
 
 
-@partial(jax.jit, static_argnames=("model", "tuned"))
-def _measure(model: Subgraph, params: Tree, state: Tree, images: Array, tuned: bool) -> Tree:
+@partial(jax.jit, static_argnames=("model", "value_range", "tuned"))
+def _measure(
+    model: Subgraph, params: Tree, state: Tree, batches: Array, value_range: Range, tuned: bool
+) -> Tree:
     names = {node.name for node in all_nodes(model.nodes) if not node.frozen}
     # With its count at zero, a layer's running average becomes this batch's statistics.
     fresh = state | {name: state[name] | {"count": np.float32(0)} for name in names}
-    return only(names, apply(model, params, fresh, images, train=True, tuned=tuned)[1])
+    forward = partial(apply, model, params, fresh, train=True, tuned=tuned)
+    return lax.map(lambda images: only(names, forward(scaled(images, value_range))[1]), batches)
 
 
 def _only_batch_norm_trains(graph: Graph) -> Graph:

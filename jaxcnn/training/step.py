@@ -105,7 +105,7 @@ def train_steps(program: Program, count: Array, state: TrainState, stack: Batch,
         return state, carry[1].at[index].set(metrics)
 
     key, start = jax.random.key(seed), (state, jnp.zeros((len(stack.targets), 2), jnp.float32))
-    if len(stack.targets) == 1:  # Whatever the count: `for_training` says why there is no loop.
+    if program.sharding.on_cpu and not program.tuned:  # `for_training` says why.
         return body(0, start)
     return lax.fori_loop(0, count, body, start)
 

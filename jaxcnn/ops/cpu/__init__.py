@@ -14,11 +14,14 @@ from jaxcnn.ops.cpu.codegen.target import detect
 from jaxcnn.ops.cpu.conv.algorithm import Geometry
 from jaxcnn.ops.cpu.conv.convolution import Convolution
 from jaxcnn.ops.cpu.conv.epilogue import Epilogue
-from jaxcnn.ops.cpu.normalization import BatchNorm, LayerNorm, Scale
+from jaxcnn.ops.cpu.layer_norm import LayerNorm
+from jaxcnn.ops.cpu.moments import Moments
+from jaxcnn.ops.cpu.operation import AGAIN
 from jaxcnn.ops.cpu.pooling import GlobalMean, Pool
+from jaxcnn.ops.cpu.scaling import Scale, Scaling
 from jaxcnn.ops.geometry import Window
 
-__all__ = ["Convolution", "Epilogue", "detect"]
+__all__ = ["AGAIN", "Convolution", "Epilogue", "Scaling", "detect"]
 _WIDEST_DEPTHWISE = 15  # Its code grows with a filter's width; wider ones count as groups of one.
 
 
@@ -36,34 +39,27 @@ def convolution(
     )
 
 
-def batch_norm(
-    x: Array, gain: Array, b: Array, epsilon: float, shortcut: Array | None, activation: str
-) -> tuple[Array, Array, Array]:
-    operation = BatchNorm(_rows(x), epsilon, shortcut is not None, activation)
-    y, mean, variance = operation(x=x, gain=gain, b=b, shortcut=shortcut)
-    return y.reshape(x.shape), mean, variance
+def moments_of(x: Array) -> tuple[Array, Array, Array]:
+    """`x` again, to be used from here on, and each channel's mean and variance."""
+    results = Moments(_rows(x))(x=x)
+    return results[AGAIN].reshape(x.shape), results["mean"], results["variance"]
 
 
-def layer_norm(x: Array, gain: Array, b: Array, epsilon: float) -> Array:
-    return LayerNorm(_rows(x), epsilon)(x=x, gain=gain, b=b)[0].reshape(x.shape)
+def scale(scaling: Scaling, x: Array, **arrays: Array | None) -> Array:
+    shape = _images(x) if scaling.per_image else (1, *_rows(x))
+    return Scale(shape, scaling)(x=x, **arrays)["y"].reshape(x.shape)
 
 
-def scale(
-    x: Array, gain: Array, b: Array | None = None, shortcut: Array | None = None,
-    activation: str = "identity",
-) -> Array:  # fmt: skip
-    """The `gain` has a number for each channel, or a row of them for each image."""
-    shape = (1, *_rows(x)) if gain.ndim == 1 else _images(x)
-    operation = Scale(shape, b is not None, shortcut is not None, activation)
-    return operation(x=x, gain=gain, b=b, shortcut=shortcut)[0].reshape(x.shape)
+def normalize_pixels(x: Array, gain: Array, b: Array, epsilon: float) -> Array:
+    return LayerNorm(_rows(x), epsilon)(x=x, gain=gain, b=b)["y"].reshape(x.shape)
 
 
 def pool(x: Array, window: Window, kind: Literal["max", "sum"]) -> Array:
-    return Pool(x.shape, window, kind)(x=x)[0]
+    return Pool(x.shape, window, kind)(x=x)["y"]
 
 
 def global_mean(x: Array) -> Array:
-    return GlobalMean(_images(x))(x=x)[0]
+    return GlobalMean(_images(x))(x=x)["y"]
 
 
 def _rows(x: Array) -> tuple[int, int]:

@@ -23,6 +23,11 @@ from jaxcnn.ops.cpu.codegen.target import host
 
 Shapes = dict[str, Shape]
 Views = dict[str, View]
+Arrays = dict[str, Array]
+
+# An output of this name is the input "x" itself. If other layers read that in place of "x", their
+# gradient reaches the backward kernel, which adds it in passing; XLA would need a pass of its own.
+AGAIN = "x_again"
 
 
 @dataclass(frozen=True)
@@ -44,7 +49,7 @@ class Operation:
         """What `forward` also writes in training, for `backward` to read."""
         return {}
 
-    def reference(self, **inputs: Array) -> Sequence[Array]:
+    def reference(self, arrays: Arrays) -> list[Array]:
         raise NotImplementedError
 
     def forward(self, views: Views) -> None:
@@ -54,16 +59,17 @@ class Operation:
         """Write those gradients of inputs that are among the views."""
         raise NotImplementedError
 
-    def __call__(self, **inputs: Array | None) -> list[Array]:
-        """The first output has the type of "x". Kernels compute in float32, bfloat16 or not."""
+    def __call__(self, **inputs: Any) -> Arrays:
+        """Kernels compute in float32, but images come back in the type of "x"."""
         dtype = jnp.result_type(inputs["x"])
         wide = jnp.promote_types(dtype, jnp.float32)
         arrays = {x: jnp.reshape(inputs[x], shape).astype(wide) for x, shape in self.inputs.items()}
         if wide == jnp.float32:
             y, *others = _forward_p.bind(*arrays.values(), operation=self, saves=False)
         else:
-            y, *others = self.reference(**arrays)
-        return [y.astype(dtype), *others]
+            y, *others = self.reference(arrays)
+        results = dict(zip(self.outputs, (y, *others)))
+        return results | {x: results[x].astype(dtype) for x in ("y", AGAIN) if x in results}
 
     def source(self, write: Callable[[Views], None], inputs: Shapes, outputs: Shapes) -> Source:
         description = f"{type(self).__name__}{write.__name__.title()} {self}"
@@ -80,7 +86,8 @@ def _lower(context: Any, source: Source, operands: Sequence[Any]) -> Sequence[An
         given = [np.float32(0) if x in unread else y for (x, _), y in zip(source.inputs, arrays)]
         return jax.ffi.ffi_call(name, results)(*given)[:-1]  # type: ignore[no-any-return]
 
-    return mlir.lower_fun(call)(context, *operands)  # type: ignore[no-any-return]
+    results = [ShapedArray(shape, np.float32) for _, shape in source.outputs]
+    return mlir.lower_fun(call)(context.replace(avals_out=results), *operands)  # type: ignore[no-any-return]
 
 
 def _primitive(name: str, results: Callable[..., Shapes]) -> Primitive:
@@ -123,12 +130,17 @@ def _forward_results(operation: Operation, saves: bool) -> Shapes:
 
 def _forward_lowering(context: Any, *operands: Any, operation: Operation, saves: bool) -> Any:
     results = _forward_results(operation, saves)
-    return _lower(context, operation.source(operation.forward, operation.inputs, results), operands)
+    written = {name: shape for name, shape in results.items() if name != AGAIN}
+    values = _lower(
+        context, operation.source(operation.forward, operation.inputs, written), operands
+    )
+    named = dict(zip(written, values)) | {AGAIN: operands[0]}
+    return [named[name] for name in results]
 
 
 def _forward_elsewhere(*inputs: Array, operation: Operation, saves: bool) -> list[Array]:
     unused = [jnp.zeros(shape, jnp.float32) for shape in operation.saved.values() if saves]
-    return [*operation.reference(**dict(zip(operation.inputs, inputs))), *unused]
+    return [*operation.reference(dict(zip(operation.inputs, inputs))), *unused]
 
 
 def _forward_jvp(inputs: tuple, tangents: tuple, operation: Operation, saves: bool) -> tuple:
@@ -177,7 +189,7 @@ class Derivative:
         point, changes = dict(zip(self.operation.inputs, arrays)), arrays[len(self.point) :]
 
         def function(*varied: Array) -> tuple[Array, ...]:
-            results = self.operation.reference(**point | dict(zip(self.inputs, varied)))
+            results = self.operation.reference(point | dict(zip(self.inputs, varied)))
             return tuple(y for x, y in zip(self.operation.outputs, results) if x in self.outputs)
 
         at = tuple(point[name] for name in self.inputs)

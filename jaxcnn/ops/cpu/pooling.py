@@ -20,10 +20,9 @@ from jaxcnn.ops.cpu.codegen.emit import (
     unravel,
     where,
 )
-from jaxcnn.ops.cpu.codegen.kernel import parallel
 from jaxcnn.ops.cpu.codegen.memory import Shape, blocks, clear, vectors
-from jaxcnn.ops.cpu.operation import Operation, Shapes, Views
-from jaxcnn.ops.cpu.sums import chunk_count, ends
+from jaxcnn.ops.cpu.operation import Arrays, Operation, Shapes, Views
+from jaxcnn.ops.cpu.sums import each_chunk, total
 from jaxcnn.ops.geometry import Slide, Window
 
 
@@ -53,8 +52,12 @@ class Pool(Operation):
     def saved(self) -> Shapes:
         return {"winner": self.outputs["y"]} if self.kind == "max" else {}
 
-    def reference(self, x: Array) -> list[Array]:  # type: ignore[override]
-        return [(reference.max_pool if self.kind == "max" else reference.sum_pool)(x, self.window)]
+    def reference(self, arrays: Arrays) -> list[Array]:
+        return [
+            (reference.max_pool if self.kind == "max" else reference.sum_pool)(
+                arrays["x"], self.window
+            )
+        ]
 
     def forward(self, views: Views) -> None:
         down, across = self.window
@@ -122,26 +125,23 @@ class GlobalMean(Operation):
     def outputs(self) -> Shapes:
         return {"y": self.shape[::2]}
 
-    def reference(self, x: Array) -> list[Array]:  # type: ignore[override]
-        return [x.mean(1)]
+    def reference(self, arrays: Arrays) -> list[Array]:
+        return [arrays["x"].mean(1)]
 
     def forward(self, views: Views) -> None:
         images, pixels, maps = self.shape
-        chunks = chunk_count(images, pixels * maps)
-        for (chunk,) in parallel(chunks):
-            for n in loop(*ends(chunk, chunks, images)):
-                clear(total := views["y"][n])
+        for _, rows in each_chunk(images, pixels * maps):
+            for n in rows:
+                clear(mean := views["y"][n])
                 for run in blocks(pixels, 16):  # Short sums first: they are faster and more exact.
                     for part in vectors(maps):
                         terms = [views["x"][n, run, part][i].load() for i in range(run.size)]
-                        total[part].add(sum(terms[1:], terms[0]) * (1 / pixels))
+                        mean[part].add(total(terms) * (1 / pixels))
 
 
 def _rows(shape: Shape, cost: int) -> Iterator[tuple[Index, ...]]:
-    rows = shape[0] * shape[1]
-    chunks = chunk_count(rows, cost * prod(shape[2:]))
-    for (chunk,) in parallel(chunks):
-        for row in loop(*ends(chunk, chunks, rows)):
+    for _, rows in each_chunk(shape[0] * shape[1], cost * prod(shape[2:])):
+        for row in rows:
             yield unravel(row, shape[:2])
 
 

@@ -9,11 +9,11 @@ from collections.abc import Iterator, Sequence
 from math import ceil, prod
 
 from jaxcnn.ops.cpu.codegen.emit import Index, Variable, Vec, current, grid, lanes, unravel
-from jaxcnn.ops.cpu.codegen.memory import Shape, Span, View, blocks, merged
+from jaxcnn.ops.cpu.codegen.memory import Shape, Span, View, blocks, merged, subroutine
 from jaxcnn.ops.cpu.codegen.target import Target
 
 _MOST_ROWS = 10  # Each may need one of x86's 15 integer registers for its address.
-_MOST_STEPS = 6  # in one pass of the innermost loop
+_MOST_STEPS = 5  # in one pass of the innermost loop
 
 
 def multiply(out: View, left: View, right: View, add: bool = False) -> None:
@@ -21,6 +21,11 @@ def multiply(out: View, left: View, right: View, add: bool = False) -> None:
 
     `rows` and `depth` may each be several axes, so an image's patches need not be copied out.
     """
+    with subroutine(out, left, right) as views:
+        _multiply(*views, add=add)
+
+
+def _multiply(out: View, left: View, right: View, add: bool) -> None:
     split, width = len(out.shape) - 1, out.shape[-1]
     rows = merged([*zip(out.shape[:-1], left.strides, out.strides)])
     depth = merged([*zip(right.shape[:-1], left.strides[split:], right.strides)])
@@ -32,10 +37,11 @@ def multiply(out: View, left: View, right: View, add: bool = False) -> None:
         for (left_step, right_step), unrolled in _steps(depth):
             lefts = [left.moved(start).moved(left_step) for start, _ in tile]
             rights = right.moved(right_step)
+            # The loads are volatile, or LLVM would gather them early and run out of registers.
             for left_shift, right_shift in unrolled:
-                factors = [rights.moved(right_shift)[column].load() for column in columns]
+                factors = [rights.moved(right_shift)[column].load(True) for column in columns]
                 for row, totals in zip(lefts, sums):
-                    number = row.moved(left_shift).load()
+                    number = row.moved(left_shift).load(True)
                     for factor, total in zip(factors, totals):
                         total.value = number.fma(factor, total.value)
         for (_, start), totals in zip(tile, sums):

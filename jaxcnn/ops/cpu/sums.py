@@ -1,18 +1,19 @@
 """Sums over many pixels. Each task has a row of its own, and the rows are added in order."""
 
+from collections.abc import Iterator
 from math import ceil
 
-from jaxcnn.ops.cpu.codegen.emit import Index, Variable, Vec, current, loop
-from jaxcnn.ops.cpu.codegen.kernel import GRAIN
+from jaxcnn.ops.cpu.codegen.emit import Index, Variable, Vec, current, grid, loop
+from jaxcnn.ops.cpu.codegen.kernel import GRAIN, parallel
 from jaxcnn.ops.cpu.codegen.memory import View, vectors
 
 
-def add_up(total: View, rows: View) -> None:
-    for part in vectors(total.shape[0]):
+def add_up(target: View, rows: View) -> None:
+    for part in vectors(target.shape[0]):
         own = Variable(Vec.of(0))
-        for row in loop(rows.shape[0]):
-            own.value += rows[row, part].load()
-        total[part] = own.value
+        for row in grid(*rows.shape[:-1]):
+            own.value += rows[*row, part].load()
+        target[part] = own.value
 
 
 def chunk_count(rows: int, width: int, most_rows: int = 2048) -> int:
@@ -24,3 +25,14 @@ def chunk_count(rows: int, width: int, most_rows: int = 2048) -> int:
 
 def ends(chunk: Index, chunks: int, rows: int) -> tuple[Index, Index]:
     return rows * chunk // chunks, rows * (chunk + 1) // chunks
+
+
+def each_chunk(rows: int, width: int) -> Iterator[tuple[Index, Iterator[Index]]]:
+    """A stage. Each task gets its number and a loop over its rows."""
+    chunks = chunk_count(rows, width)
+    for (chunk,) in parallel(chunks):
+        yield chunk, loop(*ends(chunk, chunks, rows))
+
+
+def total(terms: list[Vec]) -> Vec:
+    return sum(terms[1:], terms[0])

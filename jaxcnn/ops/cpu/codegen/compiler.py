@@ -8,6 +8,7 @@ import threading
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
 from functools import cache
+from math import prod
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -51,7 +52,8 @@ def register(source: Source) -> Registered:
 
     def build() -> tuple[Module, Any]:
         with writing(kernel := source.kernel()):
-            add_handler(kernel, name)
+            sizes = [*(prod(shape) for _, shape in source.outputs), kernel.scratch_size]
+            add_handler(kernel, name, {n: 4 * x for n, x in enumerate(sizes, len(source.inputs))})
         text = str(kernel)
         unread = [x for x, _ in source.inputs if not re.search(rf"ptr %{x}[,\n]", text)]
         return kernel, [unread, kernel.scratch_size]
@@ -69,19 +71,11 @@ def machine_code(module: Module) -> bytes:
     import llvmlite.binding as llvm
 
     machine, parsed = _machine(module.target), llvm.parse_assembly(str(module))
-    import os
-
-    options = llvm.create_pipeline_tuning_options(speed_level=1)
-    options.loop_unrolling = options.loop_vectorization = False  # The generator has done both.
-    builder = llvm.create_pass_builder(machine, options)
+    # The generator has unrolled and vectorised already. More passes would only take time.
     passes = llvm.create_new_module_pass_manager()
-    names = os.environ.get("P", "sroa,loop_rotate,simplify_cfg")
-    if names == "O1":
-        passes = builder.getModulePassManager()
-    else:
-        for name in names.split(","):
-            getattr(passes, f"add_{name}_pass")()
-    passes.run(parsed, builder)
+    passes.add_sroa_pass()  # Variables into registers
+    passes.add_simplify_cfg_pass()
+    passes.run(parsed, llvm.create_pass_builder(machine, llvm.create_pipeline_tuning_options()))
     return bytes(machine.emit_object(parsed))
 
 

@@ -70,10 +70,11 @@ def call(name: str, result: str, *arguments: "Value") -> str:
 def function(name: str, arguments: int, linkage: str = "") -> Iterator[list["Int"]]:
     """Define a function that takes so many integers or addresses, and returns 0."""
     module, given = current(), [Int(f"%argument{index}") for index in range(arguments)]
-    module.lines = []
+    outer, module.lines = module.lines, []
     yield given
-    head = f'define {linkage} i64 @{name}({", ".join(map(str, given))}) nounwind "no-builtins" {{'
+    head = f"define {linkage} i64 @{name}({', '.join(map(str, given))}) nounwind {{"
     module.definitions[name] = "\n".join([head, *module.lines, "ret i64 0", "}"])
+    module.lines = outer
 
 
 @dataclass(frozen=True, eq=False)
@@ -299,10 +300,10 @@ def loop(start: Index, stop: Index | None = None, step: int = 1) -> Iterator[Ind
         yield from range(start, stop, step)
         return
     counter = Variable(Int.of(start))
-    with repeat() as go_on_if:
-        go_on_if(less(index := counter.value, stop))
-        yield index
-        counter.value = index + step
+    with when(less(start, stop)), repeat() as go_on_if:
+        yield (index := counter.value)
+        counter.value = following = index + step
+        go_on_if(less(following, stop))
 
 
 def grid(*counts: Index) -> Iterator[tuple[Index, ...]]:

@@ -32,7 +32,7 @@ def private(*shape: int) -> View:
     return _allocate(shape, private=True)
 
 
-def spaced(*shape: int) -> View:
+def spaced(*shape: int, planes: int = 0) -> View:
     """Private memory whose rows and planes are no large power of two apart.
 
     Addresses that are would compete for the same few places in the cache.
@@ -40,7 +40,11 @@ def spaced(*shape: int) -> View:
     axes = [(shape[-1], 1)]
     for size in reversed(shape[:-1]):
         stride = prod(axes[0])
-        is_crowded = size > 1 and stride % (4 * LINE if len(axes) == 1 else 64 * LINE) == 0
+        is_crowded = (
+            size > 1
+            and stride % (4 * LINE) == 0
+            and (len(axes) == 1 or len(axes) == len(shape) - planes)
+        )
         axes.insert(0, (size, stride + LINE * is_crowded))
     return private(prod(axes[0])).with_axes(*axes)
 

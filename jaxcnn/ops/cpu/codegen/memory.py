@@ -1,6 +1,7 @@
 """Strided views of a kernel's buffers, indexed much as NumPy arrays are."""
 
 from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
 from dataclasses import dataclass, replace
 from math import prod
 from typing import Any, NamedTuple
@@ -9,9 +10,12 @@ from jaxcnn.ops.cpu.codegen.emit import (
     Index,
     Int,
     Vec,
+    call,
+    current,
     emit,
     equal,
     floats,
+    function,
     grid,
     lanes,
     less,
@@ -90,12 +94,13 @@ class View:
         dense = View.whole(self.buffer, self.shape).strides
         return all(size == 1 or a == b for size, a, b in zip(self.shape, self.strides, dense))
 
-    def load(self) -> Vec:
+    def load(self, volatile: bool = False) -> Vec:
         """A row, followed by zeros; or if there are no axes, one number in every lane."""
+        load = "load volatile" if volatile else "load"
         if not self.shape:
-            return Vec.broadcast(emit(f"load float, ptr {self.pointer()}"))
+            return Vec.broadcast(emit(f"{load} float, ptr {self.pointer()}"))
         (width,) = self.shape
-        row = Vec(emit(f"load {floats(width)}, ptr {self.pointer()}, align 4"), floats(width))
+        row = Vec(emit(f"{load} {floats(width)}, ptr {self.pointer()}, align 4"), floats(width))
         if width == lanes():
             return row
         zeros = Vec("zeroinitializer", row.type)
@@ -119,6 +124,17 @@ class View:
         return pointer
 
 
+@contextmanager
+def subroutine(*views: View) -> Iterator[list[View]]:
+    """Put the block in a function of its own, where it has all the registers to itself."""
+    name = f"subroutine{next(current().numbers)}"
+    addresses = [Int(emit(f"ptrtoint ptr {view.pointer()} to i64")) for view in views]
+    with function(name, len(views), "internal") as given:
+        pointers = [emit(f"inttoptr {address} to ptr") for address in given]
+        yield [View(pointer, view.shape, view.strides) for pointer, view in zip(pointers, views)]
+    call(name, "i64", *addresses)
+
+
 def blocks(count: int, size: int) -> Iterator[Span]:
     """Cover `count` with a loop over spans of `size`, and then a shorter one for the rest."""
     for start in loop(0, count - count % size, size):
@@ -129,6 +145,12 @@ def blocks(count: int, size: int) -> Iterator[Span]:
 
 def vectors(count: int) -> Iterator[Span]:
     return blocks(count, lanes())
+
+
+def runs_of_vectors(count: int, length: int = 4) -> Iterator[list[Span]]:
+    """As `vectors`, but several in each pass of the loop."""
+    for start, size in blocks(count, length * lanes()):
+        yield [Span(start + n, min(lanes(), size - n)) for n in range(0, size, lanes())]
 
 
 def clipped(block: Span, count: int) -> Iterator[Span]:

@@ -31,8 +31,9 @@ from jaxcnn.ops.cpu.codegen.kernel import Kernel
 from jaxcnn.ops.cpu.codegen.target import MOST_THREADS, Target
 
 SPINS = 8000  # before an idle worker goes back to XLA: a few hundred microseconds
-MOST_BUFFERS = 24
+MOST_BUFFERS = 32
 _LINE = 64  # bytes; counters that different threads change lie this far apart
+_HUGE_PAGE, _MADV_HUGEPAGE = 2 << 20, 14
 _FREE, _CLOSED = 0, 1  # what the board shows when it does not show a job's address
 
 
@@ -107,12 +108,15 @@ def runtime(target: Target) -> Module:
     return module
 
 
-def add_handler(kernel: Kernel, name: str) -> None:
-    """Define the function that XLA calls."""
+def add_handler(kernel: Kernel, name: str, written: dict[int, int]) -> None:
+    """Define the function that XLA calls. `written` has the bytes of those buffers, by number."""
     with function(name, 1) as (frame,):
         buffers = _on_stack(8 * MOST_BUFFERS)
         call("jaxcnn_begin", "i64", frame, buffers)
         with when(equal(_field(frame, xla_api.CallFrame.extension_start), 0)):
+            for index, size in written.items():
+                if size >= _HUGE_PAGE // 2 and "linux" in kernel.target.triple:
+                    _ask_for_huge_pages(Word(buffers)[index].get(), size)
             for stage, tasks in kernel.stages:
                 counts = map(Int.of, (tasks, min(tasks, kernel.target.threads)))
                 call("jaxcnn_run", "i64", frame, _address_of(stage), buffers, *counts)
@@ -199,6 +203,13 @@ def _schedule_worker(frame: Int, thread: Index) -> None:
         Word(request)[index].set(value)
     api = _field(frame, xla_api.CallFrame.api)
     _call_at(_field(api, xla_api.Api.ThreadPool_Schedule), request)
+
+
+def _ask_for_huge_pages(address: Int, size: int) -> None:
+    """XLA's memory is new in every call, and Linux maps it four times as fast in huge pages."""
+    start = address // _HUGE_PAGE * _HUGE_PAGE
+    length = (address - start + size + _HUGE_PAGE - 1) // _HUGE_PAGE * _HUGE_PAGE
+    call("madvise", "i32", start, length, Value(str(_MADV_HUGEPAGE), "i32"))
 
 
 def _pause() -> None:

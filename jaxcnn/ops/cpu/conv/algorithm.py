@@ -1,6 +1,6 @@
 """What every way to convolve a band has in common."""
 
-from collections.abc import Iterator
+from collections.abc import Iterable
 from dataclasses import dataclass
 from typing import NamedTuple
 
@@ -9,7 +9,7 @@ from jaxcnn.ops.cpu.codegen.target import Target
 from jaxcnn.ops.geometry import Window
 
 # For each panel, which is a few vectors of columns: those columns, and the weights that are theirs.
-Panels = Iterator[tuple[Span, View]]
+Panels = Iterable[tuple[Span, View]]
 
 
 @dataclass(frozen=True)
@@ -60,10 +60,15 @@ class Algorithm:
     def forward(self, y: View, x: View, filters: Panels) -> None:
         raise NotImplementedError
 
-    def backward(
-        self, dx: View, dy: View, x: View, filters: Panels, sums: Panels, add: bool
-    ) -> None:
-        """Add to `dx`, with panels of the transposed `filters`; write or `add` to their gradient."""
+    def transform_outputs(self, dy: View) -> View:
+        """The band of the outputs' gradient, in the form that the next two methods take."""
+        return dy
+
+    def input_gradient(self, dx: View, dy: View, filters: Panels) -> None:
+        """The columns of these `filters` are channels."""
+        raise NotImplementedError
+
+    def filter_gradient(self, sums: Panels, x: View, dy: View, add: bool) -> None:
         raise NotImplementedError
 
     def forward_cycles(self, load: Load) -> float:

@@ -1,13 +1,15 @@
 """The convolution's two kernels."""
 
+from collections.abc import Iterator
 from dataclasses import dataclass, replace
-from math import ceil
+from math import ceil, prod
 
 from jax import Array
 
 from jaxcnn.ops import reference
+from jaxcnn.ops.cpu import moments
 from jaxcnn.ops.cpu.codegen.emit import Index, grid, loop
-from jaxcnn.ops.cpu.codegen.kernel import parallel, shared
+from jaxcnn.ops.cpu.codegen.kernel import LINE, parallel, shared
 from jaxcnn.ops.cpu.codegen.memory import Span, View, clear, clipped, round_up
 from jaxcnn.ops.cpu.codegen.target import host
 from jaxcnn.ops.cpu.conv.algorithm import Geometry
@@ -15,35 +17,48 @@ from jaxcnn.ops.cpu.conv.bands import Band
 from jaxcnn.ops.cpu.conv.epilogue import Epilogue
 from jaxcnn.ops.cpu.conv.filters import FilterGradient, Packing
 from jaxcnn.ops.cpu.conv.tiling import Purpose, Tiling, choose
-from jaxcnn.ops.cpu.operation import Operation, Shapes, Views
-from jaxcnn.ops.cpu.sums import add_up
+from jaxcnn.ops.cpu.operation import AGAIN, Arrays, Operation, Shapes, Views
+from jaxcnn.ops.cpu.scaling import Scaling
+from jaxcnn.ops.cpu.sums import add_up, ends
 
 
 @dataclass(frozen=True)
 class Convolution(Operation):
-    """If the filters "w" are `packed`, by `Pack`, it has no derivatives."""
+    """y = epilogue(conv(prologue(x), w))."""
 
     geometry: Geometry
     epilogue: Epilogue
-    packed: bool = False
+    prologue: Scaling | None = None
+    measures: bool = False  # whether it also gives the "mean" and "variance" of y
+    forks: bool = False  # whether it also gives x again
+    packed: bool = False  # whether "w" is from `pack`; then it has no derivatives
 
     @property
     def inputs(self) -> Shapes:
-        g, y = self.geometry, self.outputs["y"]
-        x = g.batch, g.window[0].length, g.window[1].length, g.groups * g.channels
+        g, y = self.geometry, self._y
         w = self.packing.shape if self.packed else (*g.size, g.filter_channels, y[3])
-        bias = {"b": y[3:]} if self.epilogue.bias else {}
-        return {"x": x, "w": w, **bias, **({"shortcut": y} if self.epilogue.shortcut else {})}
+        before = self.prologue.inputs(self._x) if self.prologue else {}
+        return {"x": self._x, "w": w} | before | self.epilogue.inputs(y)
 
     @property
     def outputs(self) -> Shapes:
-        g = self.geometry
-        sides = (slide.count // pool for slide, pool in zip(g.window, self.epilogue.pool))
-        return {"y": (g.batch, *sides, g.groups * g.maps)}
+        measured = dict.fromkeys(("mean", "variance") if self.measures else (), self._y[3:])
+        return {"y": self._y} | measured | ({AGAIN: self._x} if self.forks else {})
 
     @property
     def saved(self) -> Shapes:
-        return self.epilogue.saved(self.outputs["y"])
+        return self.epilogue.saved(self._y)
+
+    @property
+    def _x(self) -> tuple[int, ...]:
+        g = self.geometry
+        return g.batch, g.window[0].length, g.window[1].length, g.groups * g.channels
+
+    @property
+    def _y(self) -> tuple[int, ...]:
+        g = self.geometry
+        sides = (slide.count // pool for slide, pool in zip(g.window, self.epilogue.pool))
+        return g.batch, *sides, g.groups * g.maps
 
     def tiling(self, input_gradient: bool = False, filter_gradient: bool = False) -> Tiling:
         purpose = Purpose(self.epilogue.pool, self.packed, input_gradient, filter_gradient)
@@ -54,83 +69,94 @@ class Convolution(Operation):
         return Packing(self.tiling().algorithm, self.tiling().map_panel)
 
     def pack(self, w: Array) -> Array:
-        return Pack(replace(self, packed=True))(x=w)[0]
+        return Pack(replace(self, packed=True))(x=w)["packed"]
 
-    def reference(self, x: Array, w: Array, **others: Array) -> list[Array]:  # type: ignore[override]
-        g = self.geometry
-        z = reference.conv(x, w, g.window, g.channels if g.depthwise else g.groups, g.dilation)
-        return [self.epilogue.reference(z[:, : g.window[0].count, : g.window[1].count], **others)]
+    def reference(self, arrays: Arrays) -> list[Array]:
+        g, x = self.geometry, self.prologue.reference(arrays) if self.prologue else arrays["x"]
+        groups = g.channels if g.depthwise else g.groups
+        z = reference.conv(x, arrays["w"], g.window, groups, g.dilation)
+        y = self.epilogue.reference(z[:, : g.window[0].count, : g.window[1].count], arrays)
+        return [y, *(moments.reference(y) if self.measures else ()), *[arrays["x"]] * self.forks]
 
     def forward(self, views: Views) -> None:
-        g, tiling, (x, w) = self.geometry, self.tiling(), (views.pop(name) for name in "xw")
-        packed = w if self.packed else _pack_for_all(self.packing, w, tiling)
+        g, tiling, w = self.geometry, self.tiling(), views["w"]
+        packed = w if self.packed else _packed_for_all(self.packing, w, tiling)
+        partials = (
+            {"partials": moments.new_partials(tiling.bands, self._y[3])} if self.measures else {}
+        )
         for number, group, block in parallel(tiling.bands, g.groups, ceil(g.maps / tiling.block)):
             band, maps = Band(tiling, number), Span(block * tiling.block, tiling.block)
+            x = self._read(band, views, group, maps if g.depthwise else Span(0, g.channels))
             z = band.new_outputs(round_up(tiling.block, tiling.map_panel))
-            inputs = self._read(band, x, group, maps if g.depthwise else Span(0, g.channels))
-            tiling.algorithm.forward(z, inputs, self.packing.panels(packed, w, group, maps))
-            for part in clipped(maps, g.maps):
-                self.epilogue.forward(self._of_maps(views, group, part), band, z)
+            tiling.algorithm.forward(z, x, self.packing.panels(packed, w, group, maps))
+            for own in _narrowed(views | partials, group, maps, g.maps):
+                self.epilogue.forward(own, band, z)
+                if self.measures:
+                    pixels = own["y"].with_axes((prod(self._y[:3]), self._y[3]), own["y"].axes[3])
+                    moments.measure(own["partials"][number], pixels, *band.pixels(self._y))
+        if self.measures:
+            moments.join(views, partials["partials"], prod(self._y[:3]))
 
     def backward(self, views: Views) -> None:
-        g, (x, w, dx, dw, db) = (
-            self.geometry,
-            (views.pop(n, None) for n in ("x", "w", "dx", "dw", "db")),
-        )
-        assert x and w
-        tiling = self.tiling(bool(dx), bool(dw or not dx))
-        algorithm, blocks = tiling.algorithm, ceil(g.channels / tiling.block)
-        packing = Packing(algorithm, tiling.channel_panel, transposed=not g.depthwise)
-        packed = dx and _pack_for_all(packing, w, tiling)
-        chunks = tiling.chunks if tiling.bands > 1 else None
-        filter_sums = dw and FilterGradient(algorithm, dw, tiling.map_panel, tiling.block, chunks)
-        width = tiling.block if g.depthwise else g.maps
-        padded = round_up(width, tiling.map_panel)
-        bias_sums = shared(tiling.chunks, g.groups, blocks, round_up(padded, 16))
+        if views.keys() & {"dgain", "doffset"} and "dx" not in views:
+            views["dx"] = shared(*self._x)
+        g, w, wants_dx = self.geometry, views["w"], "dx" in views
+        tiling = self.tiling(wants_dx, "dw" in views or not wants_dx)
+        blocks = ceil(g.channels / tiling.block)
+        packing = Packing(tiling.algorithm, tiling.channel_panel, transposed=not g.depthwise)
+        packed = _packed_for_all(packing, w, tiling) if wants_dx else None
+        dw = FilterGradient(tiling, views["dw"]) if "dw" in views else None
+        width = tiling.block if g.depthwise else g.maps  # of the maps that a task sees
+        bias_sums = shared(tiling.chunks, g.groups, blocks, round_up(width, LINE))
+        gain_sums = shared(g.batch, g.groups, blocks, 2, round_up(tiling.block, LINE))
 
         for chunk, group, block in parallel(tiling.chunks, g.groups, blocks):
             channels = Span(block * tiling.block, tiling.block)
-            if filter_sums:
-                filter_sums.begin(chunk, group, block)
-            clear(own_sums := bias_sums[chunk, group, block])
-            unit = tiling.bands_in_image if dx else 1
-            ends = [tiling.bands // unit * n // tiling.chunks * unit for n in (chunk, chunk + 1)]
-            for number in loop(*ends):
+            clear(bias_sums[chunk, group, block])
+            if dw:
+                dw.begin(chunk, group, block)
+            unit = tiling.bands_in_image if wants_dx else 1  # Bands of an image overlap in dx.
+            start, stop = ends(chunk, tiling.chunks, tiling.bands // unit)
+            for number in loop(start * unit, stop * unit):
                 band = Band(tiling, number)
-                dz = band.new_outputs(padded)
-                band.clear_if_overhanging(dz)
-                for part in clipped(channels if g.depthwise else Span(0, g.maps), g.maps):
-                    own = self._of_maps(views, group, part) | ({"db": own_sums} if db else {})
-                    self.epilogue.backward(own, band, dz)
-                inputs = self._read(band, x, group, channels) if dw else x
-                gradient = band.new_inputs(round_up(tiling.block, tiling.channel_panel))
-                if dx:
-                    clear(gradient)
-                filters = packing.panels(packed, w, group, channels) if dx else ()
-                sums = filter_sums.panels(chunk, group, block) if filter_sums else ()
-                algorithm.backward(gradient, dz, inputs, filters, sums, add=bool(chunks))
-                for part in clipped(channels, g.channels) if dx else ():
-                    band.write(dx[..., Span(group * g.channels + part.start, part.size)], gradient)
+                band.clear_overhang(dz := band.new_outputs(round_up(width, tiling.map_panel)))
+                for own in _narrowed(
+                    views, group, channels if g.depthwise else Span(0, width), g.maps
+                ):
+                    self.epilogue.backward(own, band, dz, bias_sums[chunk, group, block])
+                dz = tiling.algorithm.transform_outputs(dz)
+                if dw:
+                    x = self._read(band, views, group, channels)
+                    sums = dw.panels(chunk, group, block)
+                    tiling.algorithm.filter_gradient(sums, x, dz, add=tiling.bands > 1)
+                if wants_dx:
+                    dx = band.new_inputs(round_up(tiling.block, tiling.channel_panel))
+                    tiling.algorithm.input_gradient(
+                        dx, dz, packing.panels(packed, w, group, channels)
+                    )
+                    for own in _narrowed(views, group, channels, g.channels):
+                        band.write(own, dx, self.prologue, gain_sums[:, group, block])
 
-        if filter_sums:
-            filter_sums.finish()
-        for _ in parallel(1) if db else ():
-            for group, block in grid(g.groups, blocks if g.depthwise else 1):
-                for part in clipped(Span(block * width, width), g.maps):
-                    own = bias_sums[:, group, block, Span(0, part.size)]
-                    add_up(db[Span(group * g.maps + part.start, part.size)], own)
+        if dw:
+            dw.finish()
+        for _ in parallel(1) if views.keys() & {"db", "dgain", "doffset"} else ():
+            for group, block in (
+                grid(g.groups, blocks if g.depthwise else 1) if "db" in views else ()
+            ):
+                for own in _narrowed(views, group, Span(block * width, width), g.maps):
+                    add_up(own["db"], bias_sums[:, group, block])
+            for group, block in grid(g.groups, blocks) if self.prologue else ():
+                for own in _narrowed(
+                    views, group, Span(block * tiling.block, tiling.block), g.channels
+                ):
+                    self.prologue.finish(own, gain_sums[:, Span(group, 1), block])
 
-    def _read(self, band: Band, x: View, group: Index, channels: Span) -> View:
+    def _read(self, band: Band, views: Views, group: Index, channels: Span) -> View:
         g = self.geometry
-        size = round_up(channels.size, band.tiling.map_panel) if g.depthwise else channels.size
-        inputs = band.new_inputs(size)
-        for part in clipped(channels, g.channels):
-            band.read(inputs, x[..., Span(group * g.channels + part.start, part.size)])
-        return inputs
-
-    def _of_maps(self, views: Views, group: Index, maps: Span) -> Views:
-        maps = Span(group * self.geometry.maps + maps.start, maps.size)
-        return {name: view[..., maps] for name, view in views.items()}
+        x = band.new_inputs(round_up(channels.size, band.tiling.map_panel if g.depthwise else 1))
+        for own in _narrowed(views, group, channels, g.channels):
+            band.read(x, own, self.prologue)
+        return x
 
 
 @dataclass(frozen=True)
@@ -151,7 +177,14 @@ class Pack(Operation):
         self.convolution.packing.pack_all(views["packed"], views["x"])
 
 
-def _pack_for_all(packing: Packing, w: View, tiling: Tiling) -> View | None:
+def _narrowed(views: Views, group: Index, block: Span, count: int) -> Iterator[Views]:
+    """The views with their last axis cut to a block of a group's `count` channels or maps."""
+    for start, size in clipped(block, count):
+        span = Span(group * count + start, size)
+        yield {name: view[..., span] for name, view in views.items()}
+
+
+def _packed_for_all(packing: Packing, w: View, tiling: Tiling) -> View | None:
     """The filters packed in a stage of their own, if several bands will use them."""
     if tiling.bands == 1:
         return None

@@ -30,9 +30,8 @@ class Depthwise(Algorithm):
                     for j, total in enumerate(sums):
                         outputs[run][j] = total.value
 
-    def backward(
-        self, dx: View, dy: View, x: View, filters: Panels, sums: Panels, add: bool
-    ) -> None:
+    def input_gradient(self, dx: View, dy: View, filters: Panels) -> None:
+        clear(dx)
         for maps, w in filters:
             for outputs, inputs, taps in self._lines(dy[..., maps], dx[..., maps], w):
                 for a in loop(taps.shape[0]):
@@ -44,6 +43,8 @@ class Depthwise(Algorithm):
                             for j, b in readers:
                                 total = values[j].fma(weights[b], total)
                             pixel[...] = total
+
+    def filter_gradient(self, sums: Panels, x: View, dy: View, add: bool) -> None:
         for maps, dw in sums:
             if not add:
                 clear(dw)

@@ -3,7 +3,7 @@
 from math import prod
 
 from jaxcnn.ops.cpu.codegen.emit import grid
-from jaxcnn.ops.cpu.codegen.memory import Span, View
+from jaxcnn.ops.cpu.codegen.memory import Span, View, clear
 from jaxcnn.ops.cpu.conv.algorithm import Algorithm, Load, Panels
 from jaxcnn.ops.cpu.product import cycles, multiply
 
@@ -13,14 +13,18 @@ class Direct(Algorithm):
         for maps, w in filters:
             multiply(y[..., maps], self.windows(x, y), w)
 
-    def backward(
-        self, dx: View, dy: View, x: View, filters: Panels, sums: Panels, add: bool
-    ) -> None:
+    def input_gradient(self, dx: View, dy: View, filters: Panels) -> None:
+        # Without overlaps or gaps, every pixel gets exactly one term.
+        is_single = self.geometry.size == (1, 1) and dx.shape[:3] == dy.shape[:3]
+        if not is_single:
+            clear(dx)
         # Each tap sends its share back to the pixel that it read, whatever the stride.
         for channels, w in filters:
             for a, b in grid(*self.geometry.size):
                 read = self.windows(dx, dy)[:, :, :, a, b, channels]
-                multiply(read, dy[..., Span(0, self.geometry.maps)], w[a, b], add=True)
+                multiply(read, dy[..., Span(0, self.geometry.maps)], w[a, b], add=not is_single)
+
+    def filter_gradient(self, sums: Panels, x: View, dy: View, add: bool) -> None:
         for maps, dw in sums:
             multiply(dw, self.windows(x, dy).transposed(3, 4, 5, 0, 1, 2), dy[..., maps], add)
 

@@ -12,8 +12,10 @@ from jaxcnn.ops.cpu.activations import ACTIVATIONS
 from jaxcnn.ops.cpu.codegen.emit import Vec, lanes, least, loop, where
 from jaxcnn.ops.cpu.codegen.memory import Shape, Span, View, vectors
 from jaxcnn.ops.cpu.conv.bands import Band
-from jaxcnn.ops.cpu.operation import Shapes, Views
+from jaxcnn.ops.cpu.moments import with_gradient
+from jaxcnn.ops.cpu.operation import Arrays, Shapes, Views
 from jaxcnn.ops.cpu.pooling import keep_larger
+from jaxcnn.ops.cpu.sums import total
 from jaxcnn.ops.geometry import place_window
 
 
@@ -46,11 +48,14 @@ class Epilogue:
         slope = {"slope": (*y[:3], prod(self.mean_pool), y[3])} if self._saves_slope else {}
         return slope | ({"winner": y} if self.max_pool != (1, 1) else {})
 
-    def reference(self, z: Array, b: Array | None = None, shortcut: Array | None = None) -> Array:
+    def inputs(self, y: Shape) -> Shapes:
+        return ({"b": y[3:]} if self.bias else {}) | ({"shortcut": y} if self.shortcut else {})
+
+    def reference(self, z: Array, arrays: Arrays) -> Array:
         window = place_window(z.shape, self.pool, self.pool, "valid")
         z = z if self.max_pool == (1, 1) else reference.max_pool(z, window)
-        z = z if b is None else z + reference.per_channel(b, z)
-        y = ACTIVATIONS[self.activation].reference(z if shortcut is None else z + shortcut)
+        z = z + reference.per_channel(arrays["b"], z) if self.bias else z
+        y = ACTIVATIONS[self.activation].reference(z + arrays["shortcut"] if self.shortcut else z)
         return y if self.mean_pool == (1, 1) else reference.sum_pool(y, window) / prod(self.pool)
 
     def forward(self, views: Views, band: Band, z: View) -> None:
@@ -71,20 +76,20 @@ class Epilogue:
                 results.append(value)
                 if "slope" in views:
                     views["slope"][*at[:3], number, at[3]] = slope
-            views["y"][at] = sum(results[1:], results[0]) * (1 / len(results))
+            views["y"][at] = total(results) * (1 / len(results))
 
-    def backward(self, views: Views, band: Band, dz: View) -> None:
+    def backward(self, views: Views, band: Band, dz: View, bias_sums: View) -> None:
         """Fill in `dz` and the shortcut's gradient, and add to the bias's."""
         for at, pixels in self._windows(views["dy"], band, dz):
-            gradients = [views["dy"][at].load() * (1 / prod(self.mean_pool))] * prod(self.mean_pool)
+            dy = with_gradient(views, "y", at, views["dy"][at].load())
+            gradients = [dy * (1 / prod(self.mean_pool))] * prod(self.mean_pool)
             if self._saves_slope:
                 slopes = views["slope"][at[:3]]
                 gradients = [x * slopes[number, at[3]].load() for number, x in enumerate(gradients)]
             elif self.activation == "relu":
                 gradients = [where(views["y"][at].load() > 0, gradients[0], Vec.of(0))]
             if "db" in views:
-                sums = views["db"][Span(at[3].start, pixels[0].shape[0])]
-                sums.add(sum(gradients[1:], gradients[0]))
+                bias_sums[Span(at[3].start, lanes())].add(total(gradients))
             if "dshortcut" in views:
                 views["dshortcut"][at] = gradients[0]
             if self.max_pool != (1, 1):

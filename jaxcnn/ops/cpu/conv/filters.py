@@ -8,6 +8,7 @@ from jaxcnn.ops.cpu.codegen.emit import Index, Vec, grid, lanes, least, loop, sh
 from jaxcnn.ops.cpu.codegen.kernel import parallel_or_serial, shared, spaced
 from jaxcnn.ops.cpu.codegen.memory import Shape, Span, View, add, clear, clipped, copy, vectors
 from jaxcnn.ops.cpu.conv.algorithm import Algorithm, Panels
+from jaxcnn.ops.cpu.conv.tiling import Tiling
 from jaxcnn.ops.cpu.conv.winograd import Winograd
 
 
@@ -63,13 +64,14 @@ class Packing:
 class FilterGradient:
     """Each chunk of bands has a sum of its own, and the sums are added in a fixed order."""
 
-    def __init__(self, algorithm: Algorithm, dw: View, panel: int, block: int, chunks: int | None):
-        """Without `chunks` there is one band, and each panel goes to `dw` as soon as it is made."""
-        self.algorithm, self.dw, self.panel, geometry = algorithm, dw, panel, algorithm.geometry
-        self.blocks, self.block = ceil(geometry.channels / block), block
+    def __init__(self, tiling: Tiling, dw: View) -> None:
+        geometry, block, panel = tiling.algorithm.geometry, tiling.block, tiling.map_panel
+        self.algorithm, self.dw, self.block, self.panel = tiling.algorithm, dw, block, panel
         panels = ceil((block if geometry.depthwise else geometry.maps) / panel)
-        self.shape = panels, *algorithm.points, 1 if geometry.depthwise else block, panel
-        self.sums = chunks and shared(chunks, geometry.groups, self.blocks, *self.shape)
+        self.shape = panels, *self.algorithm.points, 1 if geometry.depthwise else block, panel
+        tasks = tiling.chunks, geometry.groups, ceil(geometry.channels / block)
+        # With one band there is nothing to add, and each panel goes to `dw` as soon as it is made.
+        self.sums = shared(*tasks, *self.shape) if tiling.bands > 1 else None
 
     def begin(self, chunk: Index, group: Index, block: Index) -> None:
         if self.sums:

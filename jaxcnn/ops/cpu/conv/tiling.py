@@ -8,11 +8,13 @@ from math import ceil, lcm, prod
 from jaxcnn.ops.cpu.codegen.memory import round_up
 from jaxcnn.ops.cpu.codegen.target import Target
 from jaxcnn.ops.cpu.conv.algorithm import Algorithm, Geometry, Load
+from jaxcnn.ops.cpu.conv.column_winograd import ColumnWinograd
 from jaxcnn.ops.cpu.conv.depthwise import Depthwise
 from jaxcnn.ops.cpu.conv.direct import Direct
-from jaxcnn.ops.cpu.conv.winograd import POINTS, Winograd
+from jaxcnn.ops.cpu.conv.winograd import Winograd
 from jaxcnn.ops.cpu.product import best_panel
 
+_LARGEST_WINOGRAD = 11  # pixels on a side of a filter; the code grows with it
 # Estimates, in cycles.
 _STAGE, _TASK = 2500, 300  # to share out a stage among threads; to begin a task or band
 _SHARED_CACHE_FLOAT, _MEMORY_FLOAT = 0.15, 0.6  # to move one from beyond the core's own cache
@@ -74,11 +76,14 @@ def _algorithms(geometry: Geometry, target: Target) -> list[Algorithm]:
     if geometry.depthwise:
         return [Depthwise(geometry, target)]
     taps = [ceil(size / slide.stride) for size, slide in zip(geometry.size, geometry.window)]
-    if geometry.dilation != (1, 1) or not 1 < max(taps) <= len(POINTS):
-        return [Direct(geometry, target)]
-    longest = [min(slide.count, len(POINTS) + 2 - n) for slide, n in zip(geometry.window, taps)]
-    tiles = sorted({(min(side, longest[0]), min(side, longest[1])) for side in range(2, 7)})
-    return [Direct(geometry, target), *(Winograd(geometry, target, tile) for tile in tiles)]
+    algorithms: list[Algorithm] = [Direct(geometry, target)]
+    if geometry.dilation == (1, 1) and max(taps) > 1 and max(geometry.size) <= _LARGEST_WINOGRAD:
+        down, across = (slide.count for slide in geometry.window)
+        tiles = sorted({(min(side, down), min(side, across)) for side in range(2, 7)})
+        algorithms += [Winograd(geometry, target, tile) for tile in tiles]
+        heights = sorted({rows for rows, _ in tiles}) if taps[0] > 1 else []
+        algorithms += [ColumnWinograd(geometry, target, (rows, 1)) for rows in heights]
+    return algorithms
 
 
 def _tilings(algorithm: Algorithm, purpose: Purpose) -> Iterator[Tiling]:

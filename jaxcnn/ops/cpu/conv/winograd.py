@@ -15,7 +15,7 @@ import numpy as np
 
 from jaxcnn.ops.cpu.codegen.emit import Vec, grid, lanes, loop
 from jaxcnn.ops.cpu.codegen.kernel import private, spaced
-from jaxcnn.ops.cpu.codegen.memory import Span, View, round_up, vectors
+from jaxcnn.ops.cpu.codegen.memory import Span, View, clear, round_up, vectors
 from jaxcnn.ops.cpu.conv.algorithm import Algorithm, Load, Panels
 from jaxcnn.ops.cpu.product import cycles, multiply
 
@@ -32,11 +32,12 @@ class Matrices(NamedTuple):
 
 @cache
 def matrices(tile: int, size: int, stride: int) -> Matrices:
-    """Along one axis. With a stride, every `stride`th tap and pixel make a convolution of theirs."""
-    phases = []
-    for phase in range(min(stride, size)):
-        taps = np.eye(size)[phase::stride]
-        pixels = np.eye((tile - 1) * stride + size)[phase::stride][: tile + len(taps) - 1]
+    """Along one axis. The filter is cut into short ones, each of every `stride`th tap."""
+    phases, longest = [], len(POINTS) + 2 - tile
+    everyone = [range(phase, size, stride) for phase in range(min(stride, size))]
+    for numbers in (x for own in everyone for x in np.array_split(own, ceil(len(own) / longest))):
+        taps = np.eye(size)[numbers]
+        pixels = np.eye((tile - 1) * stride + size)[numbers[0] :: stride][: tile + len(taps) - 1]
         if len(taps) == 1:
             phases.append((pixels, taps.repeat(tile, 0), np.eye(tile)))
             continue
@@ -72,29 +73,33 @@ class Winograd(Algorithm):
                 _transform(target[:, :, row, part], source[:, :, row, part], pair)
 
     def forward(self, y: View, x: View, filters: Panels) -> None:
-        inputs = self._to_points(self._input_tiles(x, y), self._matrices.inputs)
+        inputs = self._to_points(
+            self._input_tiles(x, self._output_tiles(y).shape[1:3]), self._matrices.inputs
+        )
         for maps, w in filters:
             products = self._products(inputs, w)
             self._from_points(self._output_tiles(y[..., maps]), products, self._matrices.outputs)
 
-    def backward(
-        self, dx: View, dy: View, x: View, filters: Panels, sums: Panels, add: bool
-    ) -> None:
-        outputs = self._to_points(self._output_tiles(dy), self._matrices.outputs)
+    def transform_outputs(self, dy: View) -> View:
+        return self._to_points(self._output_tiles(dy), self._matrices.outputs)
+
+    def input_gradient(self, dx: View, dy: View, filters: Panels) -> None:
+        clear(dx)
         for channels, w in filters:
-            tiles = self._input_tiles(dx[..., channels], dy)
-            self._from_points(tiles, self._products(outputs, w), self._matrices.inputs, add=True)
-        if sums:
-            inputs = self._to_points(self._input_tiles(x, dy), self._matrices.inputs)
-            for maps, dw in sums:
-                for a, b in grid(*self.points):
-                    left = inputs[a, b, :, Span(0, dw.shape[2])].transposed(1, 0)
-                    multiply(dw[a, b], left, outputs[a, b, :, maps], add)
+            tiles = self._input_tiles(dx[..., channels], dy.shape[3:5])
+            self._from_points(tiles, self._products(dy, w), self._matrices.inputs, add=True)
+
+    def filter_gradient(self, sums: Panels, x: View, dy: View, add: bool) -> None:
+        inputs = self._to_points(self._input_tiles(x, dy.shape[3:5]), self._matrices.inputs)
+        for maps, dw in sums:
+            for a, b in grid(*self.points):
+                left = inputs[a, b, ..., Span(0, dw.shape[2])].transposed(3, 0, 1, 2)
+                multiply(dw[a, b], left, dy[a, b, ..., maps], add)
 
     def _products(self, left: View, filters: View) -> View:
-        products = spaced(*left.shape[:3], filters.shape[3])
+        products = spaced(*left.shape[:-1], filters.shape[3], planes=2)
         for a, b in grid(*self.points):
-            multiply(products[a, b], left[a, b, :, Span(0, filters.shape[2])], filters[a, b])
+            multiply(products[a, b], left[a, b, ..., Span(0, filters.shape[2])], filters[a, b])
         return products
 
     def _output_tiles(self, band: View) -> View:
@@ -102,14 +107,16 @@ class Winograd(Algorithm):
             band, [n // t for n, t in zip(band.shape[1:], self.tile)], self.tile, self.tile
         )
 
-    def _input_tiles(self, band: View, outputs: View) -> View:
+    def _input_tiles(self, band: View, counts: Sequence[int]) -> View:
         steps = [tile * slide.stride for tile, slide in zip(self.tile, self.geometry.window)]
         sizes = [matrix.shape[1] for matrix in self._matrices.inputs]
-        return _tiles(band, self._output_tiles(outputs).shape[1:3], steps, sizes)
+        return _tiles(band, counts, steps, sizes)
 
     def _to_points(self, tiles: View, pair: Sequence[np.ndarray]) -> View:
-        """Gives (point's row, point's column, tile, channel)."""
-        values = spaced(*self.points, prod(tiles.shape[:3]), round_up(tiles.shape[-1], lanes()))
+        """Gives (point's row, point's column, image, tile's row, tile's column, channel)."""
+        values = spaced(
+            *self.points, *tiles.shape[:3], round_up(tiles.shape[-1], lanes()), planes=2
+        )
         for tile, own in _each_tile(tiles, values):
             _transform(own, tile, pair)
         return values
@@ -121,8 +128,7 @@ class Winograd(Algorithm):
     @cached_property
     def _transform_cycles(self) -> Matrices:
         def of_pair(rows: np.ndarray, columns: np.ndarray) -> float:
-            passes = (rows, columns.shape[1]), (columns, len(rows))
-            return sum(n * max(np.count_nonzero(m) / 3, sum(m.shape) * 0.6) for m, n in passes) + 10
+            return columns.shape[1] * line_cycles(rows) + len(rows) * line_cycles(columns) + 10
 
         return Matrices(*(of_pair(*pair) for pair in self._matrices))  # type: ignore[arg-type]
 
@@ -159,11 +165,9 @@ def _tiles(band: View, counts: Sequence[int], steps: Sequence[int], sizes: Seque
 
 def _each_tile(tiles: View, values: View) -> Iterator[tuple[View, View]]:
     """Whole vectors only: lanes past the last channel hold other numbers, which nothing reads."""
-    _, down, across, *_ = tiles.shape
-    for image, row, column in grid(*tiles.shape[:3]):
+    for tile in grid(*tiles.shape[:3]):
         for part in vectors(values.shape[-1]):
-            number = (image * down + row) * across + column
-            yield tiles[image, row, column, :, :, part], values[:, :, number, part]
+            yield tiles[*tile, :, :, part], values[:, :, *tile, part]
 
 
 def _transposed(pair: Sequence[np.ndarray], really: bool = True) -> list[np.ndarray]:
@@ -174,13 +178,20 @@ def _transform(target: View, source: View, pair: Sequence[np.ndarray], add: bool
     """target = pair[0] · source · pair[1]ᵀ, on squares of vectors."""
     half = private(target.shape[0], source.shape[1], lanes())
     for j in loop(source.shape[1]):
-        column = [source[:, j][i].load() for i in range(source.shape[0])]
-        for i, value in enumerate(_combine(pair[0], column)):
-            half[i, j] = value
+        transform_line(half[:, j], source[:, j], pair[0])
     for i in loop(target.shape[0]):
-        row = [half[i][j].load() for j in range(source.shape[1])]
-        for j, value in enumerate(_combine(pair[1], row)):
-            target[i, j] = target[i, j].load() + value if add else value
+        transform_line(target[i], half[i], pair[1], add)
+
+
+def transform_line(target: View, source: View, matrix: np.ndarray, add: bool = False) -> None:
+    """target = matrix · source, on lines of vectors."""
+    terms = [source[i].load() for i in range(source.shape[0])]
+    for i, value in enumerate(_combine(matrix, terms)):
+        target[i] = target[i].load() + value if add else value
+
+
+def line_cycles(matrix: np.ndarray) -> float:
+    return max(np.count_nonzero(matrix) / 3, sum(matrix.shape) * 0.6)
 
 
 def _combine(matrix: np.ndarray, terms: list[Vec]) -> list[Vec]:
