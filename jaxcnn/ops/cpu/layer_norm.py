@@ -45,7 +45,7 @@ class LayerNorm(Operation):
                     views["y"][row, part] = normalised(part).fma(gain, b)
 
     def backward(self, views: Views) -> None:
-        sums = shared(chunk_count(*self.shape), 2, round_up(self.shape[1], LINE))
+        sums = shared(chunk_count(*self.shape), 2, round_up(self.shape[1], LINE), tasks=1)
         for chunk, rows in each_chunk(*self.shape):
             clear(sums[chunk])
             for row in rows:

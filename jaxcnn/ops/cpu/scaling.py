@@ -103,7 +103,7 @@ class Scale(Operation):
                 views["y"][at] = self.scaling.forward(views, at)
 
     def backward(self, views: Views) -> None:
-        sums = shared(self.shape[0], self._chunks(), 2, round_up(self.shape[2], LINE))
+        sums = shared(self.shape[0], self._chunks(), 2, round_up(self.shape[2], LINE), tasks=2)
         for image, chunk in parallel(self.shape[0], self._chunks()):
             clear(own := sums[image, chunk])
             for at in self._vectors(image, chunk):

@@ -5,10 +5,12 @@ from dataclasses import dataclass, field
 from math import prod
 from typing import cast
 
-from jaxcnn.ops.cpu.codegen.emit import Index, Module, current, function, grid, unravel
+from jaxcnn.ops.cpu.codegen.emit import Index, Int, Module, current, emit, function, grid, statement, unravel
 from jaxcnn.ops.cpu.codegen.memory import View, round_up
 
 LINE = 16  # floats in a cache line
+# Floats between what two threads write. A core reads ahead, and would take the other's lines away.
+_APART = 1024
 GRAIN = 8192  # floats; a pass over fewer is not worth a task
 
 
@@ -18,18 +20,39 @@ class Kernel(Module):
 
     buffers: list[str] = field(default_factory=list)
     stages: list[tuple[str, int]] = field(default_factory=list)  # each one's name and task count
-    scratch: dict[str, tuple[int, int]] = field(default_factory=dict)  # (start, floats a thread)
-    scratch_size: int = 0  # of the last buffer, which holds them all
+    shared_size: int = 0  # floats
+    private_size: int = 0
+
+    @property
+    def scratch_size(self) -> int:
+        """Of a last buffer, which holds the shared memory and then each thread's."""
+        return self.shared_size + self.target.threads * (_APART + self.private_size)
+
+    def __str__(self) -> str:
+        sizes = {"start": self.shared_size + _APART, "step": self.private_size + _APART}
+        constants = (f"@private_{name} = internal constant i64 {n}" for name, n in sizes.items())
+        return "\n".join([super().__str__(), *constants])
 
 
-def shared(*shape: int) -> View:
-    """Scratch memory that all stages and threads see."""
-    return _allocate(shape, private=False)
+def shared(*shape: int, tasks: int = 0) -> View:
+    """Scratch memory that all stages and threads see. The first `tasks` axes are a task's number."""
+    kernel, own = cast(Kernel, current()), View.whole("%scratch", shape[tasks:])
+    size = _room(own.shape) + (_APART // 4 if tasks else 0)
+    outer = View.whole("%scratch", (*shape[:tasks], size))
+    start, kernel.shared_size = kernel.shared_size, kernel.shared_size + prod(outer.shape)
+    return own.with_axes(*outer.axes[:-1], *own.axes).moved(start)
 
 
 def private(*shape: int) -> View:
     """Scratch memory of which each thread has its own."""
-    return _allocate(shape, private=True)
+    kernel = cast(Kernel, current())
+    start, kernel.private_size = kernel.private_size, kernel.private_size + _room(shape)
+    return View.whole("%private", shape).moved(start)
+
+
+def _room(shape: tuple[int, ...]) -> int:
+    """The spare line lets a whole vector be read from the last float on."""
+    return round_up(prod(shape), LINE) + LINE
 
 
 def spaced(*shape: int, planes: int = 0) -> View:
@@ -49,15 +72,6 @@ def spaced(*shape: int, planes: int = 0) -> View:
     return private(prod(axes[0])).with_axes(*axes)
 
 
-def _allocate(shape: tuple[int, ...], private: bool) -> View:
-    kernel = cast(Kernel, current())
-    # The spare line lets a whole vector be read from the last float on.
-    name, size = f"%scratch{len(kernel.scratch)}", round_up(prod(shape), LINE) + LINE
-    kernel.scratch[name] = kernel.scratch_size, size if private else 0
-    kernel.scratch_size += size * (kernel.target.threads if private else 1)
-    return View.whole(name, shape)
-
-
 def parallel(*counts: int) -> Iterator[tuple[Index, ...]]:
     """As `grid`, but the body is a stage, and each point of the grid is a task of it.
 
@@ -66,16 +80,13 @@ def parallel(*counts: int) -> Iterator[tuple[Index, ...]]:
     kernel = cast(Kernel, current())
     kernel.stages.append((name := f"stage{len(kernel.stages)}", prod(counts)))
     with function(name, 3, "internal") as (buffers, task, thread):
-        yield unravel(task, counts)
-        # The body may have asked for scratch memory, so the pointers are known only now.
-        head = [f"%list = inttoptr {buffers} to ptr"]
         for index, buffer in enumerate([*kernel.buffers, "scratch"]):
-            head += [f"%{buffer}.at = getelementptr ptr, ptr %list, i64 {index}"]
-            head += [f"%{buffer} = load ptr, ptr %{buffer}.at"]
-        for part, (start, size) in kernel.scratch.items():
-            head += [f"{part}.0 = getelementptr float, ptr %scratch, i64 {start}"]
-            head += [f"{part} = getelementptr [{size} x float], ptr {part}.0, {thread}"]
-        kernel.lines[:0] = head
+            slot = emit(f"inttoptr {buffers + 8 * index} to ptr")
+            statement(f"%{buffer} = load ptr, ptr {slot}")
+        # How much scratch memory there is will be known only at the end.
+        start, step = (Int(emit(f"load i64, ptr @{size}")) for size in ("private_start", "private_step"))
+        statement(f"%private = getelementptr float, ptr %scratch, {start + thread * step}")
+        yield unravel(task, counts)
 
 
 def parallel_or_serial(array: View, *counts: int) -> Iterator[tuple[Index, ...]]:

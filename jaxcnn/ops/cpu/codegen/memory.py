@@ -84,16 +84,6 @@ class View:
     def transposed(self, *order: int) -> "View":
         return self.with_axes(*(self.axes[axis] for axis in order))
 
-    def reshaped(self, *shape: int) -> "View":
-        """For a view without gaps."""
-        assert self.is_dense and prod(shape) == prod(self.shape)
-        return replace(self, shape=shape, strides=View.whole(self.buffer, shape).strides)
-
-    @property
-    def is_dense(self) -> bool:
-        dense = View.whole(self.buffer, self.shape).strides
-        return all(size == 1 or a == b for size, a, b in zip(self.shape, self.strides, dense))
-
     def load(self, volatile: bool = False) -> Vec:
         """A row, followed by zeros; or if there are no axes, one number in every lane."""
         load = "load volatile" if volatile else "load"

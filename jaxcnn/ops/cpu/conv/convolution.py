@@ -107,8 +107,8 @@ class Convolution(Operation):
         packed = _packed_for_all(packing, w, tiling) if wants_dx else None
         dw = FilterGradient(tiling, views["dw"]) if "dw" in views else None
         width = tiling.block if g.depthwise else g.maps  # of the maps that a task sees
-        bias_sums = shared(tiling.chunks, g.groups, blocks, round_up(width, LINE))
-        gain_sums = shared(g.batch, g.groups, blocks, 2, round_up(tiling.block, LINE))
+        bias_sums = shared(tiling.chunks, g.groups, blocks, round_up(width, LINE), tasks=3)
+        gain_sums = shared(g.batch, g.groups, blocks, 2, round_up(tiling.block, LINE), tasks=3)
 
         for chunk, group, block in parallel(tiling.chunks, g.groups, blocks):
             channels = Span(block * tiling.block, tiling.block)

@@ -71,7 +71,7 @@ class FilterGradient:
         self.shape = panels, *self.algorithm.points, 1 if geometry.depthwise else block, panel
         tasks = tiling.chunks, geometry.groups, ceil(geometry.channels / block)
         # With one band there is nothing to add, and each panel goes to `dw` as soon as it is made.
-        self.sums = shared(*tasks, *self.shape) if tiling.bands > 1 else None
+        self.sums = shared(*tasks, *self.shape, tasks=3) if tiling.bands > 1 else None
 
     def begin(self, chunk: Index, group: Index, block: Index) -> None:
         if self.sums:
