@@ -5,7 +5,17 @@ from dataclasses import dataclass, field
 from math import prod
 from typing import cast
 
-from jaxcnn.ops.cpu.codegen.emit import Index, Int, Module, current, emit, function, grid, statement, unravel
+from jaxcnn.ops.cpu.codegen.emit import (
+    Index,
+    Int,
+    Module,
+    current,
+    emit,
+    function,
+    grid,
+    statement,
+    unravel,
+)
 from jaxcnn.ops.cpu.codegen.memory import View, round_up
 
 LINE = 16  # floats in a cache line

@@ -87,10 +87,14 @@ class Convolution(Operation):
         for number, group, block in parallel(tiling.bands, g.groups, ceil(g.maps / tiling.block)):
             band, maps = Band(tiling, number), Span(block * tiling.block, tiling.block)
             x = self._read(band, views, group, maps if g.depthwise else Span(0, g.channels))
-            z = band.new_outputs(round_up(tiling.block, tiling.map_panel))
+            if tiling.in_place:
+                z = band.within(views["y"], group, g.maps, maps)
+            else:
+                z = band.new_outputs(round_up(tiling.block, tiling.map_panel))
             tiling.algorithm.forward(z, x, self.packing.panels(packed, w, group, maps))
             for own in _narrowed(views | partials, group, maps, g.maps):
-                self.epilogue.forward(own, band, z)
+                if not tiling.in_place or self.epilogue != Epilogue():
+                    self.epilogue.forward(own, band, z)
                 if self.measures:
                     pixels = own["y"].with_axes((prod(self._y[:3]), self._y[3]), own["y"].axes[3])
                     moments.measure(own["partials"][number], pixels, *band.pixels(self._y))
@@ -130,12 +134,16 @@ class Convolution(Operation):
                     sums = dw.panels(chunk, group, block)
                     tiling.algorithm.filter_gradient(sums, x, dz, add=tiling.bands > 1)
                 if wants_dx:
-                    dx = band.new_inputs(round_up(tiling.block, tiling.channel_panel))
+                    if tiling.in_place:
+                        dx = band.within(views["dx"], group, g.channels, channels)
+                    else:
+                        dx = band.new_inputs(round_up(tiling.block, tiling.channel_panel))
                     tiling.algorithm.input_gradient(
                         dx, dz, packing.panels(packed, w, group, channels)
                     )
                     for own in _narrowed(views, group, channels, g.channels):
-                        band.write(own, dx, self.prologue, gain_sums[:, group, block])
+                        if not tiling.in_place or self.prologue or f"d{AGAIN}" in views:
+                            band.write(own, dx, self.prologue, gain_sums[:, group, block])
 
         if dw:
             dw.finish()

@@ -4,7 +4,7 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 from math import ceil
 
-from jaxcnn.ops.cpu.codegen.emit import Index, Vec, grid, lanes, least, loop, shuffle
+from jaxcnn.ops.cpu.codegen.emit import Index, Vec, grid, lanes, least, less, loop, shuffle, when
 from jaxcnn.ops.cpu.codegen.kernel import parallel_or_serial, shared, spaced
 from jaxcnn.ops.cpu.codegen.memory import Shape, Span, View, add, clear, clipped, copy, vectors
 from jaxcnn.ops.cpu.conv.algorithm import Algorithm, Panels
@@ -78,20 +78,27 @@ class FilterGradient:
             clear(self.sums[chunk, group, block])
 
     def panels(self, chunk: Index, group: Index, block: Index) -> Panels:
-        for number in loop(self.shape[0]):
+        for number in loop(self._panel_count(block)):
             own = self.sums[chunk, group, block, number] if self.sums else spaced(*self.shape[1:])
             yield Span(number * self.panel, self.panel), own
             if not self.sums:
                 self._unpack(own, group, block, number)
 
+    def _panel_count(self, block: Index) -> Index:
+        """The last block of a depthwise convolution may have fewer."""
+        geometry, count = self.algorithm.geometry, self.shape[0]
+        left = ceil(geometry.maps / self.panel) - block * count
+        return least(count, left) if geometry.depthwise else count
+
     def finish(self) -> None:
         if not self.sums:
             return
         for group, block, number in parallel_or_serial(self.sums, *self.sums.shape[1:4]):
-            sums = self.sums[:, group, block, number]
-            for chunk in loop(1, sums.shape[0]):
-                add(sums[0], sums[chunk])
-            self._unpack(sums[0], group, block, number)
+            with when(less(number, self._panel_count(block))):
+                sums = self.sums[:, group, block, number]
+                for chunk in loop(1, sums.shape[0]):
+                    add(sums[0], sums[chunk])
+                self._unpack(sums[0], group, block, number)
 
     def _unpack(self, total: View, group: Index, block: Index, number: Index) -> None:
         geometry = self.algorithm.geometry

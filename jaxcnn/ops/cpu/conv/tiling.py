@@ -44,6 +44,7 @@ class Tiling:
     """
 
     algorithm: Algorithm
+    purpose: Purpose
     images: int
     rows: int
     block: int
@@ -63,30 +64,40 @@ class Tiling:
     def bands(self) -> int:
         return ceil(self.algorithm.geometry.batch / self.images) * self.bands_in_image
 
+    @property
+    def in_place(self) -> bool:
+        """Whether the product writes straight to the result, which memory then takes meanwhile."""
+        g, (down, across) = self.algorithm.geometry, self.algorithm.geometry.window
+        if g.batch % self.images or down.count % self.rows or self.columns != across.count:
+            return False
+        if not self.purpose.backward:
+            return self.purpose.pool == (1, 1) and g.maps % self.map_panel == 0
+        is_pointwise = all((x.size, x.stride, x.count) == (1, 1, x.length) for x in g.window)
+        is_whole = g.channels % self.block == self.block % self.channel_panel == 0
+        return self.purpose.input_gradient and is_pointwise and is_whole
+
 
 @cache
 def choose(geometry: Geometry, target: Target, purpose: Purpose) -> Tiling:
-    tilings = (
-        x for algorithm in _algorithms(geometry, target) for x in _tilings(algorithm, purpose)
-    )
-    return min(tilings, key=lambda tiling: cycles(tiling, purpose))
+    options = (x for way in algorithms(geometry, target) for x in tilings(way, purpose))
+    return min(options, key=cycles)
 
 
-def _algorithms(geometry: Geometry, target: Target) -> list[Algorithm]:
+def algorithms(geometry: Geometry, target: Target) -> list[Algorithm]:
     if geometry.depthwise:
         return [Depthwise(geometry, target)]
     taps = [ceil(size / slide.stride) for size, slide in zip(geometry.size, geometry.window)]
-    algorithms: list[Algorithm] = [Direct(geometry, target)]
+    ways: list[Algorithm] = [Direct(geometry, target)]
     if geometry.dilation == (1, 1) and max(taps) > 1 and max(geometry.size) <= _LARGEST_WINOGRAD:
         down, across = (slide.count for slide in geometry.window)
         tiles = sorted({(min(side, down), min(side, across)) for side in range(2, 7)})
-        algorithms += [Winograd(geometry, target, tile) for tile in tiles]
+        ways += [Winograd(geometry, target, tile) for tile in tiles]
         heights = sorted({rows for rows, _ in tiles}) if taps[0] > 1 else []
-        algorithms += [ColumnWinograd(geometry, target, (rows, 1)) for rows in heights]
-    return algorithms
+        ways += [ColumnWinograd(geometry, target, (rows, 1)) for rows in heights]
+    return ways
 
 
-def _tilings(algorithm: Algorithm, purpose: Purpose) -> Iterator[Tiling]:
+def tilings(algorithm: Algorithm, purpose: Purpose) -> Iterator[Tiling]:
     geometry, target, height = (
         algorithm.geometry,
         algorithm.target,
@@ -108,69 +119,72 @@ def _tilings(algorithm: Algorithm, purpose: Purpose) -> Iterator[Tiling]:
                 1 if purpose.input_gradient else ceil(height / rows)
             )
             wanted = (
-                [ceil(n * target.threads / others) for n in (1, 4)] if purpose.backward else [1]
+                [ceil(n * target.threads / others) for n in (1, 3, 8)] if purpose.backward else [1]
             )
             for chunks in sorted({min(units, count) for count in wanted}):
-                yield Tiling(algorithm, images, rows, block, *panels, chunks)
+                yield Tiling(algorithm, purpose, images, rows, block, *panels, chunks)
 
 
 def _parts(count: int) -> list[int]:
     """The sizes to try for nearly equal parts of `count`."""
     numbers = [n << power for n in (1, 3) for power in range(count.bit_length() + 1)]
-    return sorted({ceil(count / n) for n in numbers} | {n for n in (1, 2, 4) if n < count})
+    return sorted({ceil(count / n) for n in numbers} | {n for n in (2, 4, 7) if count % n == 0})
 
 
-def cycles(tiling: Tiling, purpose: Purpose) -> float:
+K = dict(stage=2500., task=300., copy=3., near=.5, l3=.15, mem=.6, l3size=2e6, heldw=2., pack=4., tail=.1, l1=0., stream=0., short=0., wino=1., col=1., sums=2., fix=2., left=0., back=1., cold=0.)
+
+
+def cycles(tiling: Tiling) -> float:
     """An estimate of the time until the last thread is done."""
-    algorithm, backward = tiling.algorithm, purpose.backward
+    algorithm, purpose, backward = tiling.algorithm, tiling.purpose, tiling.purpose.backward
     geometry, target = algorithm.geometry, algorithm.target
 
     def traffic(floats: float) -> float:
-        """To pass once through so many floats, which are used again and again."""
-        near, far = (max(floats - size, 0) for size in (target.cache / 2, _SHARED_CACHE))
-        return min(2 * near, floats) * _SHARED_CACHE_FLOAT + min(2 * far, floats) * _MEMORY_FLOAT
+        """The cost of each float of so many, which are used again and again."""
+        def beyond(size: float) -> float:
+            return floats**2 / (floats**2 + size**2)
+        return K["l1"] * beyond(8000) + K["l3"] * beyond(K["near"] * target.cache) + K["mem"] * beyond(K["l3size"])
 
     def spread(tasks: int, each: float) -> float:
         # Threads never run quite alike, and the last waits for part of a task.
         is_shared = min(tasks, target.threads) > 1
-        return ceil(tasks / target.threads) * (each + _TASK) + is_shared * (_STAGE + each / 10)
+        return ceil(tasks / target.threads) * (each + K["task"]) + is_shared * (K["stage"] + each * K["tail"])
 
     channels = tiling.block if backward or geometry.depthwise else geometry.channels
     maps = tiling.block if not backward or geometry.depthwise else geometry.maps
-    blocks = geometry.groups * ceil(
-        (geometry.channels if backward else geometry.maps) / tiling.block
-    )
+    split = geometry.channels if backward else geometry.maps
+    blocks = geometry.groups * ceil(split / tiling.block)
     pixels = tiling.images * tiling.rows * tiling.columns
     panels = (panel // target.lanes for panel in (tiling.channel_panel, tiling.map_panel))
     load = Load(pixels // prod(algorithm.tile), channels, maps, *panels)
     spans = (x.tiled(n).size for x, n in zip(geometry.window, (tiling.rows, tiling.columns)))
     inputs, outputs = tiling.images * prod(spans) * channels, pixels * round_up(maps, target.lanes)
     filters = (1 if geometry.depthwise else channels) * round_up(maps, target.lanes)
-    packed, uses = (
-        filters * prod(algorithm.points),
-        max(purpose.input_gradient + purpose.filter_gradient, 1),
-    )
+    packed, uses = filters * prod(algorithm.points), max(purpose.input_gradient + purpose.filter_gradient, 1)
 
     if backward:
-        band = algorithm.backward_cycles(load, purpose.input_gradient, purpose.filter_gradient)
+        band = K["back"] * algorithm.backward_cycles(load, purpose.input_gradient, purpose.filter_gradient)
     else:
         band = algorithm.forward_cycles(load)
-    held = uses * inputs + outputs + algorithm.scratch(load, backward)
-    band += 3 * (uses * inputs + outputs) / target.lanes + 2 * traffic(held) + _TASK
+    band *= {"Winograd": K["wino"], "ColumnWinograd": K["col"]}.get(type(algorithm).__name__, 1)
+    copied = uses * inputs + outputs - tiling.in_place * (inputs if backward else outputs)
+    held = copied + algorithm.scratch(load, backward)
+    band += K["copy"] * copied / target.lanes + K["heldw"] * held * traffic(held) + K["task"]
+    band += K["stream"] * (uses * inputs + outputs) * traffic((uses * inputs + outputs) * blocks * tiling.bands)
+    if tiling.block < split:
+        sliced = (uses * inputs if backward else outputs) + geometry.depthwise * (outputs if backward else inputs)
+        band += K["short"] * sliced / tiling.block * traffic(sliced * blocks * tiling.bands)
     # With one band, a panel of filters is packed just before its only use, and stays in the cache.
-    packing = uses * filters / target.lanes * (4 * prod(geometry.size) + algorithm.filter_cycles())
+    packing = uses * filters / target.lanes * (K["pack"] * prod(geometry.size) + algorithm.filter_cycles())
     if purpose.packed:
-        band, before = band + traffic(held + packed) - traffic(held), 0.0
+        band, before = band + packed * traffic(held + packed), 0.0
     elif tiling.bands == 1:
         band, before = band + packing, 0.0
     else:
-        band += traffic(held + uses * packed) - traffic(held)
-        sums = purpose.filter_gradient * tiling.chunks * packed * blocks
-        moving = traffic(blocks * packed) + 2 * traffic(sums) + 2 * sums / target.lanes
-        before = (blocks * packing + moving) / target.threads + uses * _STAGE
+        band += K["fix"] * uses * packed * traffic(held + uses * packed)
+        moved = (purpose.filter_gradient * tiling.chunks + (purpose.input_gradient or not backward)) * packed * blocks
+        before = (blocks * packing + moved * (K["sums"] * traffic(moved) + K["cold"])) / target.threads + uses * K["stage"]
     if not backward:
         return before + spread(tiling.bands * blocks, band)
     unit = tiling.bands_in_image if purpose.input_gradient else 1
-    return before + spread(
-        tiling.chunks * blocks, ceil(tiling.bands / unit / tiling.chunks) * unit * band
-    )
+    return before + spread(tiling.chunks * blocks, ceil(tiling.bands / unit / tiling.chunks) * unit * band)
