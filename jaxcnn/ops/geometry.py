@@ -25,10 +25,9 @@ class Slide:
         """Padding behind the last pixel; negative if the last pixels are never read."""
         return (self.count - 1) * self.stride + self.size - self.before - self.length
 
-    def tiled(self, tile: int) -> "Slide":
-        """The slide of the larger window that holds `tile` neighbouring windows."""
-        size = self.size + (tile - 1) * self.stride
-        return Slide(self.length, size, self.stride * tile, self.before, ceil(self.count / tile))
+    def span(self, windows: int) -> int:
+        """The pixels that so many neighbouring windows cover."""
+        return self.size + (windows - 1) * self.stride
 
 
 Window = tuple[Slide, Slide]  # down the rows, along the columns

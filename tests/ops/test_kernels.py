@@ -14,7 +14,7 @@ import pytest
 from jaxcnn.ops import cpu
 from jaxcnn.ops.cpu.activations import ACTIVATIONS
 from jaxcnn.ops.cpu.codegen import target as targets
-from jaxcnn.ops.cpu.conv import convolution, tiling
+from jaxcnn.ops.cpu.conv import convolution, planning
 from jaxcnn.ops.cpu.operation import AGAIN
 from jaxcnn.ops.geometry import place_window
 from tests.ops import guarded
@@ -41,8 +41,8 @@ def choose(request, monkeypatch, seed):
 
     def any_tiling(geometry, target, purpose):
         own = np.random.default_rng(seed)
-        algorithms = tiling.algorithms(geometry, target)
-        tilings = list(tiling.tilings(algorithms[own.integers(len(algorithms))], purpose))
+        algorithms = planning.algorithms(geometry, target)
+        tilings = list(planning.tilings(algorithms[own.integers(len(algorithms))], purpose))
         tilings = [x for x in tilings if x.in_place and seed % 2] or tilings
         return tilings[own.integers(len(tilings))]
 

@@ -78,6 +78,7 @@ class Algorithm:
         """For the gradients of the `inputs` and of the `filters`, if they are wanted."""
         raise NotImplementedError
 
+    @property
     def filter_cycles(self) -> float:
         """To transform one vector of filters."""
         return 0

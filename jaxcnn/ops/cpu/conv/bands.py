@@ -64,8 +64,8 @@ class Band:
         tiling, (down, across) = self.tiling, self.tiling.algorithm.geometry.window
         step = tiling.rows * down.stride
         rest = down.before + down.length - (tiling.bands_in_image - 1) * step
-        rows = max(down.tiled(tiling.rows).size, min(step, down.before + down.length), rest)
-        columns = max(across.tiled(tiling.columns).size, across.before + across.length)
+        rows = max(down.span(tiling.rows), min(step, down.before + down.length), rest)
+        columns = max(across.span(tiling.columns), across.before + across.length)
         return spaced(tiling.images, rows, columns, channels)
 
     def read(self, band: View, views: Views, prologue: Scaling | None) -> None:

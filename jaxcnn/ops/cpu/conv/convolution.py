@@ -16,7 +16,8 @@ from jaxcnn.ops.cpu.conv.algorithm import Geometry
 from jaxcnn.ops.cpu.conv.bands import Band
 from jaxcnn.ops.cpu.conv.epilogue import Epilogue
 from jaxcnn.ops.cpu.conv.filters import FilterGradient, Packing
-from jaxcnn.ops.cpu.conv.tiling import Purpose, Tiling, choose
+from jaxcnn.ops.cpu.conv.tiling import Purpose, Tiling
+from jaxcnn.ops.cpu.conv.planning import choose
 from jaxcnn.ops.cpu.operation import AGAIN, Arrays, Operation, Shapes, Views
 from jaxcnn.ops.cpu.scaling import Scaling
 from jaxcnn.ops.cpu.sums import add_up, ends

@@ -147,6 +147,7 @@ class Winograd(Algorithm):
         each = self._transform_cycles
         return load.tiles * float(input_passes * inputs * each.inputs + outputs * each.outputs)
 
+    @property
     def filter_cycles(self) -> float:
         return float(self._transform_cycles.filters)
 

@@ -1,0 +1,136 @@
+"""Choosing an algorithm and a tiling, from the shapes alone so that results can be repeated."""
+
+from collections.abc import Iterator
+from functools import cache
+from math import ceil, lcm, prod
+
+from jaxcnn.ops.cpu.codegen.memory import round_up
+from jaxcnn.ops.cpu.codegen.target import Target
+from jaxcnn.ops.cpu.conv.algorithm import Algorithm, Geometry, Load
+from jaxcnn.ops.cpu.conv.column_winograd import ColumnWinograd
+from jaxcnn.ops.cpu.conv.depthwise import Depthwise
+from jaxcnn.ops.cpu.conv.direct import Direct
+from jaxcnn.ops.cpu.conv.tiling import Purpose, Tiling
+from jaxcnn.ops.cpu.conv.winograd import Winograd
+from jaxcnn.ops.cpu.product import best_panel
+
+_LARGEST_WINOGRAD = 11  # pixels on a side of a filter; the code grows with it
+
+# Cycles, fitted to timings of 1,200 tilings.
+_STAGE = 1800  # to share out a stage among threads
+_BAND = 30  # to begin one
+_COPY = 1.3  # for a vector that goes into or out of a band
+_PACK = 12  # for a vector of filters
+_HAND_OVER = 1.4  # for a float of packed filters or their sums, which passes between threads
+_MISSES = 0.035, 0.3, 3.5  # for a float that falls out of each level of the cache
+_IN_ORDER = 0.08  # the fraction of a miss that is felt if the core can read ahead
+_BREAK = 32  # floats' worth, for each jump in a pass through memory
+_FIRST_CACHE, _LAST_CACHE = 8000, 6_500_000  # floats
+
+
+@cache
+def choose(geometry: Geometry, target: Target, purpose: Purpose) -> Tiling:
+    options = (x for way in algorithms(geometry, target) for x in tilings(way, purpose))
+    return min(options, key=cycles)
+
+
+def algorithms(geometry: Geometry, target: Target) -> list[Algorithm]:
+    if geometry.depthwise:
+        return [Depthwise(geometry, target)]
+    taps = [ceil(size / slide.stride) for size, slide in zip(geometry.size, geometry.window)]
+    ways: list[Algorithm] = [Direct(geometry, target)]
+    if geometry.dilation == (1, 1) and max(taps) > 1 and max(geometry.size) <= _LARGEST_WINOGRAD:
+        down, across = (slide.count for slide in geometry.window)
+        tiles = sorted({(min(side, down), min(side, across)) for side in range(2, 7)})
+        ways += [Winograd(geometry, target, tile) for tile in tiles]
+        heights = sorted({rows for rows, _ in tiles}) if taps[0] > 1 else []
+        ways += [ColumnWinograd(geometry, target, (rows, 1)) for rows in heights]
+    return ways
+
+
+def tilings(algorithm: Algorithm, purpose: Purpose) -> Iterator[Tiling]:
+    geometry, target, height = (
+        algorithm.geometry,
+        algorithm.target,
+        algorithm.geometry.window[0].count,
+    )
+    panels = [best_panel(target, count) for count in (geometry.channels, geometry.maps)]
+    split, panel = (
+        (geometry.channels, panels[0]) if purpose.backward else (geometry.maps, panels[1])
+    )
+    unit = lcm(algorithm.tile[0], purpose.pool[0])
+    heights = [unit * part for part in _parts(ceil(height / unit))[:-1]]
+    bands = [(1, rows) for rows in heights]
+    bands += [(images, round_up(height, algorithm.tile[0])) for images in _parts(geometry.batch)]
+    for block in [min(panel * part, split) for part in _parts(ceil(split / panel))][-6:]:
+        others = geometry.groups * ceil(split / block)
+        for images, rows in bands:
+            # Neighbouring bands add to the same rows of the input's gradient, so one task has both.
+            units = ceil(geometry.batch / images) * (
+                1 if purpose.input_gradient else ceil(height / rows)
+            )
+            wanted = (
+                [ceil(n * target.threads / others) for n in (1, 3, 8)] if purpose.backward else [1]
+            )
+            for chunks in sorted({min(units, count) for count in wanted}):
+                yield Tiling(algorithm, purpose, images, rows, block, *panels, chunks)
+
+
+def _parts(count: int) -> list[int]:
+    """The sizes to try for nearly equal parts of `count`."""
+    numbers = [n << power for n in (1, 3) for power in range(count.bit_length() + 1)]
+    return sorted({ceil(count / n) for n in numbers} | {n for n in (2, 4, 7) if count % n == 0})
+
+
+def cycles(tiling: Tiling) -> float:
+    """An estimate of the time until the last thread is done."""
+    algorithm, purpose, backward = tiling.algorithm, tiling.purpose, tiling.purpose.backward
+    geometry, target = algorithm.geometry, algorithm.target
+
+    def miss(floats: float) -> float:
+        """The cost of reading again one of so many floats."""
+        levels = zip((_FIRST_CACHE, target.cache, _LAST_CACHE), _MISSES)
+        return sum(cost / (1 + (size / floats) ** 2) for size, cost in levels)
+
+    split = geometry.channels if backward else geometry.maps
+    channels = tiling.block if backward or geometry.depthwise else geometry.channels
+    maps = tiling.block if not backward or geometry.depthwise else geometry.maps
+    blocks, bands = geometry.groups * ceil(split / tiling.block), tiling.bands
+    pixels, passes = tiling.images * tiling.rows * tiling.columns, purpose.passes
+    panels = tiling.channel_panel // target.lanes, tiling.map_panel // target.lanes
+    load = Load(pixels // prod(algorithm.tile), channels, maps, *panels)
+
+    # One band of one block: its arithmetic, and its floats' way through the caches.
+    down, across = geometry.window
+    read = tiling.images * down.span(tiling.rows) * across.span(tiling.columns) * channels
+    inputs, outputs = passes * read, pixels * round_up(maps, target.lanes)
+    copied = inputs + outputs - tiling.in_place * (read if backward else outputs)
+    held = copied + algorithm.scratch(load, backward)
+    band = _BAND + _COPY * copied / target.lanes + held * miss(held)
+    if backward:
+        band += algorithm.backward_cycles(load, purpose.input_gradient, purpose.filter_gradient)
+    else:
+        band += algorithm.forward_cycles(load)
+    if not geometry.depthwise:  # Each panel reads the band again.
+        band += _IN_ORDER / 2 * held * miss(held) * maps / tiling.map_panel
+    sliced = inputs + outputs if geometry.depthwise else inputs if backward else outputs
+    moved = inputs + outputs + (tiling.block < split) * sliced / tiling.block * _BREAK
+    band += _IN_ORDER * moved * miss((inputs + outputs) * blocks * bands)
+
+    # The filters are packed by each task if there is one band, or else in stages of their own.
+    filters = (1 if geometry.depthwise else channels) * round_up(maps, target.lanes)
+    packing = passes * filters / target.lanes * (_PACK * prod(geometry.size) + algorithm.filter_cycles)
+    packed, stages = filters * prod(algorithm.points), 0.0
+    if bands == 1 and not purpose.packed:
+        band += packing
+    else:
+        band += _IN_ORDER * passes * packed * miss(held + passes * packed)
+        copies = passes - purpose.filter_gradient + purpose.filter_gradient * tiling.chunks
+        stages = passes * _STAGE + blocks * (packing + _HAND_OVER * copies * packed) / target.threads
+
+    unit = tiling.bands_in_image if purpose.input_gradient else 1
+    tasks = blocks * (tiling.chunks if backward else bands)
+    task = band * ceil(bands / unit / tiling.chunks) * unit if backward else band
+    # Threads never run quite alike, so the last is late by part of a task.
+    waiting = _STAGE + task / 20 if min(tasks, target.threads) > 1 else 0
+    return (not purpose.packed) * stages + ceil(tasks / target.threads) * task + waiting
