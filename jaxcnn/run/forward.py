@@ -2,7 +2,7 @@
 
 from collections import deque
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import lru_cache
 from math import ceil
 from typing import Any
@@ -12,7 +12,7 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array, lax
 
-from jaxcnn.data.images import Range, scaled
+from jaxcnn.data.images import UNIT, Range, scaled
 from jaxcnn.data.storage import release
 from jaxcnn.layers import Layer, Shape
 from jaxcnn.model.core import Tree, uses_kernels
@@ -69,17 +69,27 @@ class Forward:
 
     def __init__(self, model: Layer, params: Tree, state: Tree, shape: Shape, outputs: Outputs):
         @lru_cache
-        def compiled(sharding: Sharding) -> tuple[Sharding, Callable, list[Array]]:
-            network = prepare(
-                model, params, state, (sharding.shard_size, *shape), uses_kernels(sharding.on_cpu)
-            )
-            arrays, structure = jax.tree.flatten(sharding.replicate(jax.device_get(network)))
-            return sharding, _compiled(structure, outputs, sharding), arrays
+        def prepared(sharding: Sharding) -> tuple[list[Array], Any]:
+            batch, tuned = (sharding.shard_size, *shape), uses_kernels(sharding.on_cpu)
+            network = prepare(model, params, state, batch, tuned)
+            return jax.tree.flatten(sharding.replicate(jax.device_get(network)))
 
-        self._for_count = lru_cache(lambda n: compiled(for_prediction(summarize(model, shape), n)))
+        @lru_cache
+        def for_count(count: int) -> tuple[Sharding, Callable, list[Array], Range | None]:
+            sharding = for_prediction(summarize(model, shape), count)
+            arrays, structure = prepared(sharding)
+            # XLA runs a program in the calling thread if it has next to no arithmetic outside our
+            # kernels. That saves more time than a small image takes, so NumPy scales the pixels.
+            if sharding.on_cpu and count <= sharding.shard_size:
+                function = _compiled(structure, replace(outputs, value_range=UNIT), sharding)
+                return sharding, function, arrays, outputs.value_range
+            return sharding, _compiled(structure, outputs, sharding), arrays, None
+
+        self._for_count = for_count
 
     def __call__(self, images: np.ndarray) -> np.ndarray:
-        sharding, function, arrays = self._for_count(len(images))
+        sharding, function, arrays, value_range = self._for_count(len(images))
+        images = scaled(images, value_range) if value_range else images
         size = sharding.batches_per_call * sharding.batch_size
         if len(images) <= sharding.shard_size:
             return np.array(function(arrays, padded(images, size)))[: len(images)]

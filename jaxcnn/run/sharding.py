@@ -15,6 +15,7 @@ import numpy as np
 from jax.sharding import Mesh, NamedSharding, PartitionSpec
 
 from jaxcnn.model.summary import Summary
+from jaxcnn.ops.cpu.codegen.memory import round_up
 from jaxcnn.ops.cpu.codegen.target import core_count
 
 BATCH = "jaxcnn_batch"  # the mesh axis along which devices share a batch
@@ -88,6 +89,8 @@ def for_prediction(model: Summary, count: int) -> Sharding:
     room = CORE_ACTIVATIONS * core_count() if on_cpu else ACCELERATOR_ACTIVATIONS
     # Large weights do not stay in the cache either, so each reading must serve several images.
     shard = max(1, min(max(room, 2 * model.parameters) // model.activations, 4096))
+    if on_cpu:  # Each core keeps its own images from layer to layer.
+        shard = round_up(max(shard, min(8, 40 * room // model.activations), 1), core_count())
     if count <= shard:
         return Sharding(devices[:1], min(shard, 1 << (count - 1).bit_length()))
     if not on_cpu:
@@ -131,6 +134,8 @@ def _named(devices: tuple[Any, ...], *axes: str | None) -> NamedSharding:
 
 
 def _put(tree: Any, sharding: NamedSharding) -> Any:
+    if sharding.num_devices == 1:  # A mesh would slow every call.
+        return jax.device_put(tree, *sharding.device_set)
     if sharding.is_fully_addressable:
         return jax.device_put(tree, sharding)
     return jax.make_array_from_process_local_data(sharding, jax.tree.map(np.asarray, tree))
