@@ -55,7 +55,9 @@ def _natively(kernel, contents):
         engine.add_object_file(llvm.ObjectFileRef.from_data(code))
         engine.finalize_object()
         addresses = np.uint64([buffer.ctypes.data for buffer in buffers])
-        all_tasks = ctypes.CFUNCTYPE(None, ctypes.c_void_p)(engine.get_function_address("all_tasks"))
+        all_tasks = ctypes.CFUNCTYPE(None, ctypes.c_void_p)(
+            engine.get_function_address("all_tasks")
+        )
         all_tasks(addresses.ctypes.data)
     assert all((region[: -x.size] == CANARY).all() for region, x in zip(regions, contents))
     return [buffer.copy() for buffer in buffers]
@@ -77,7 +79,9 @@ def _under_qemu(kernel, contents):
     with tempfile.TemporaryDirectory() as name:
         folder = Path(name)
         (folder / "kernel.o").write_bytes(compiler.machine_code(kernel))
-        (folder / "system.s").write_text(".globl system_call\nsystem_call: mov x8, x3\nsvc 0\nret\n")
+        (folder / "system.s").write_text(
+            ".globl system_call\nsystem_call: mov x8, x3\nsvc 0\nret\n"
+        )
         memory.tofile(folder / "before")
         steps = """aarch64-linux-gnu-as system.s -o system.o
             aarch64-linux-gnu-ld kernel.o system.o -o program

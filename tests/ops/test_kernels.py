@@ -64,7 +64,10 @@ def assert_agrees(operation, choose, ties=False):
     def expected(arrays, given):
         varied = {name: arrays[name] for name in wanted}
         outputs, pull_back = jax.vjp(lambda own: operation.reference(arrays | own), varied)
-        gradients = {f"d{x}": dx for x, dx in pull_back([given[f"d{x}"] for x in operation.outputs])[0].items()}
+        gradients = {
+            f"d{x}": dx
+            for x, dx in pull_back([given[f"d{x}"] for x in operation.outputs])[0].items()
+        }
         return dict(zip(operation.outputs, outputs)) | gradients
 
     written = {x: y for x, y in (operation.outputs | operation.saved).items() if x != AGAIN}
@@ -77,7 +80,9 @@ def assert_agrees(operation, choose, ties=False):
     for name, value in expected(arrays, given).items():
         if name in results:
             limit = 5e-5 * max(np.abs(value).max(), 1)
-            np.testing.assert_allclose(results[name], value, 0, limit, err_msg=f"{name} {operation}")
+            np.testing.assert_allclose(
+                results[name], value, 0, limit, err_msg=f"{name} {operation}"
+            )
 
 
 def random_scaling(choose, adds=False):

@@ -83,7 +83,9 @@ def _lower(context: Any, source: Source, operands: Sequence[Any]) -> Sequence[An
     def call(*arrays: Array) -> Sequence[Array]:
         shapes = [*(shape for _, shape in source.outputs), (max(scratch_size, 1),)]
         results = [jax.ShapeDtypeStruct(shape, np.float32) for shape in shapes]
-        given = [np.float32(0) if x in unread else y.ravel() for (x, _), y in zip(source.inputs, arrays)]
+        given = [
+            np.float32(0) if x in unread else y.ravel() for (x, _), y in zip(source.inputs, arrays)
+        ]
         return jax.ffi.ffi_call(name, results)(*given)[:-1]  # type: ignore[no-any-return]
 
     results = [ShapedArray(shape, np.float32) for _, shape in source.outputs]

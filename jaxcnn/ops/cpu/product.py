@@ -63,7 +63,9 @@ def cycles(target: Target, rows: int, depth: int, columns: int, vectors: int) ->
     )
     height = rows / tiles
     step = max(height * vectors / 2, 4, (height + vectors) * 0.6)
-    step *= 1.06 if depth * vectors * target.lanes > 2500 else 1  # The panel leaves the first cache.
+    step *= (
+        1.06 if depth * vectors * target.lanes > 2500 else 1
+    )  # The panel leaves the first cache.
     return panels * tiles * (depth * step + height * (vectors + 1) + 10)
 
 

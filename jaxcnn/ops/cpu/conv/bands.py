@@ -46,7 +46,10 @@ class Band:
 
     def within(self, array: View, group: Index, count: int, block: Span) -> View:
         """Its own part of an array that has a pixel for each output, and `count` maps in a group."""
-        images, rows = Span(self.first_image, self.tiling.images), Span(self.first_row, self.tiling.rows)
+        images, rows = (
+            Span(self.first_image, self.tiling.images),
+            Span(self.first_row, self.tiling.rows),
+        )
         return array[images, rows, :, Span(group * count + block.start, block.size)]
 
     def new_outputs(self, maps: int) -> View:

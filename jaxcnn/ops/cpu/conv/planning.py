@@ -119,14 +119,18 @@ def cycles(tiling: Tiling) -> float:
 
     # The filters are packed by each task if there is one band, or else in stages of their own.
     filters = (1 if geometry.depthwise else channels) * round_up(maps, target.lanes)
-    packing = passes * filters / target.lanes * (_PACK * prod(geometry.size) + algorithm.filter_cycles)
+    packing = (
+        passes * filters / target.lanes * (_PACK * prod(geometry.size) + algorithm.filter_cycles)
+    )
     packed, stages = filters * prod(algorithm.points), 0.0
     if bands == 1 and not purpose.packed:
         band += packing
     else:
         band += _IN_ORDER * passes * packed * miss(held + passes * packed)
         copies = passes - purpose.filter_gradient + purpose.filter_gradient * tiling.chunks
-        stages = passes * _STAGE + blocks * (packing + _HAND_OVER * copies * packed) / target.threads
+        stages = (
+            passes * _STAGE + blocks * (packing + _HAND_OVER * copies * packed) / target.threads
+        )
 
     unit = tiling.bands_in_image if purpose.input_gradient else 1
     tasks = blocks * (tiling.chunks if backward else bands)
