@@ -8,8 +8,9 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
+from jaxcnn.insight.kernel_check import kernel_errors
 from jaxcnn.layers import Container, Layer, Shape
-from jaxcnn.model.core import init
+from jaxcnn.model.core import init, uses_kernels
 from jaxcnn.model.summary import LayerSummary, summarize
 
 _STEP, _TOLERANCE = 1e-7, 1e-4
@@ -17,7 +18,7 @@ _STEP, _TOLERANCE = 1e-7, 1e-4
 
 @dataclass(frozen=True)
 class GradientCheck:
-    """The relative error of each layer's gradient, for its "input" and each of its parameters."""
+    """The relative error of each layer's gradient, for its "input", parameters and "kernels"."""
 
     errors: dict[str, dict[str, float]]
 
@@ -45,7 +46,8 @@ def check_gradients(model: Layer, shape: Shape, seed: int = 0) -> GradientCheck:
     """Check each layer by itself, so that a fault is blamed on no other.
 
     The layers of `model` run as in training, in float64, on random inputs drawn from `seed`. Each
-    gets inputs of the shape that it would have for images of `shape`.
+    gets inputs of the shape that it would have for images of `shape`. On a CPU, the float32
+    kernels that training runs in their place are then compared with them.
 
     >>> from jaxcnn import parse_model
     >>> check_gradients(parse_model("Conv(2, 3), Relu(), Dense(3)"), (6, 6, 1)).ok
@@ -60,6 +62,9 @@ def check_gradients(model: Layer, shape: Shape, seed: int = 0) -> GradientCheck:
             # A container's inputs are its branches' outputs.
             inputs = [shapes[x[-1].name] if x else row.input_shape for x in branches or [()]]
             errors[name] = _errors(row, inputs, params.get(name, {}), state.get(name, {}), random)
+    if uses_kernels():
+        for name, error in kernel_errors(model, params, state, (3, *shape), seed).items():
+            errors[name]["kernels"] = error
     return GradientCheck(errors)
 
 

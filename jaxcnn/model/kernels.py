@@ -4,6 +4,7 @@ from dataclasses import dataclass, replace
 from math import prod
 from typing import Any, NamedTuple
 
+import jax
 from jax import Array, lax
 
 from jaxcnn import layers
@@ -59,16 +60,18 @@ class _Runner:
 
     def run(self, plan: Plan, maps: Maps, shortcut: Array | None = None) -> Maps:
         for step in plan:
-            kind = type(step.node.layer)
-            if kind in CONVOLUTIONS:
-                maps = self._convolve(step, maps, shortcut)
-            elif kind in (layers.BatchNorm, layers.LayerScale):
-                maps = self._scale(step, maps, shortcut)
-            elif step.branches:
-                maps = self._join(step, maps.computed())
-            else:
-                maps = Maps(self._apply(step, maps.computed()))
+            with jax.named_scope(step.node.name):
+                maps = self._step(step, maps, shortcut)
         return maps
+
+    def _step(self, step: Step, maps: Maps, shortcut: Array | None) -> Maps:
+        if type(step.node.layer) in CONVOLUTIONS:
+            return self._convolve(step, maps, shortcut)
+        if type(step.node.layer) in (layers.BatchNorm, layers.LayerScale):
+            return self._scale(step, maps, shortcut)
+        if isinstance(step.node.layer, layers.Container):
+            return self._join(step, maps.computed())
+        return Maps(self._apply(step, maps.computed()))
 
     def _arrays(self, step: Step) -> tuple[Arrays, Arrays]:
         return self.params.get(step.node.name, {}), self.state.get(step.node.name, {})
@@ -127,9 +130,9 @@ class _Runner:
         for branch in step.branches:
             given = outputs[-1] if outputs and container.chained else x
             outputs.append(self.run(branch, Maps(given)).computed())
-        if type(container) is layers.Gate and x.ndim == 4:
-            if outputs[0].shape in ((len(x), x.shape[3]), (len(x), 1, 1, x.shape[3])):
-                return Maps(x, (cpu.Scaling(per_image=True), {"gain": outputs[0]}))
+        of_maps = (len(x), x.shape[-1]), (len(x), 1, 1, x.shape[-1])
+        if type(container) is layers.Gate and x.ndim == 4 and outputs[0].shape in of_maps:
+            return Maps(x, (cpu.Scaling(per_image=True), {"gain": outputs[0]}))
         return Maps(container.join(outputs))
 
     def _apply(self, step: Step, x: Array) -> Array:
@@ -139,11 +142,11 @@ class _Runner:
         if type(layer) is layers.GlobalMeanPool:
             return cpu.global_mean(x)
         if type(layer) is layers.MaxPool:
-            return cpu.pool(x, layer.window(x.shape), "max")
+            return cpu.max_pool(x, layer.window(x.shape))
         if type(layer) in (layers.SumPool, layers.MeanPool, layers.Subsample):
             assert isinstance(layer, Summing)
             window = layer.window(x.shape)
-            return layer.from_sums(params, cpu.pool(x, window, "sum"), window)
+            return layer.from_sums(params, cpu.sum_pool(x, window), window)
         key, train = (
             None if self.key is None else node_key(self.key, node),
             self.train and not node.frozen,

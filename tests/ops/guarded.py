@@ -12,7 +12,6 @@ import numpy as np
 
 from jaxcnn.ops.cpu.codegen import compiler
 from jaxcnn.ops.cpu.codegen.emit import Int, call, emit, function, loop, writing
-from jaxcnn.ops.cpu.codegen.target import host
 
 GUARD = 1024  # floats
 # Guards, scratch memory and outputs start as this NaN, so that reading them spoils the results.
@@ -38,6 +37,33 @@ def run(source, arrays):
     return {name: flat.view(np.float32).reshape(shape) for (name, shape), flat in outputs}
 
 
+def run_last_task(source, ends, shape):
+    """For huge arrays: the end of the output, given the `ends` of the inputs."""
+    kernel = source.kernel()
+    with writing(kernel), function("all_tasks", 1) as (addresses,):
+        for stage, tasks in kernel.stages:
+            for task in loop(tasks - 1 if tasks > 1000 else 0, tasks):
+                call(stage, "i64", addresses, Int.of(task), Int.of(0))
+    sizes = [prod(shape) for _, shape in source.inputs + source.outputs] + [kernel.scratch_size]
+    unreserved = mmap.MAP_PRIVATE | 0x4000
+    buffers = [np.frombuffer(mmap.mmap(-1, 4 * n, unreserved), np.float32) for n in sizes]
+    for buffer, end in zip(buffers, ends):
+        buffer[-end.size :] = end.ravel()
+    _call(kernel, buffers)
+    return buffers[len(ends)][-prod(shape) :].reshape(shape)
+
+
+def _call(kernel, buffers):
+    code = compiler.machine_code(kernel)
+    machine = llvm.Target.from_triple(kernel.target.triple).create_target_machine()
+    with llvm.create_mcjit_compiler(llvm.parse_assembly(""), machine) as engine:
+        engine.add_object_file(llvm.ObjectFileRef.from_data(code))
+        engine.finalize_object()
+        addresses = np.uint64([buffer.ctypes.data for buffer in buffers])
+        address = engine.get_function_address("all_tasks")
+        ctypes.CFUNCTYPE(None, ctypes.c_void_p)(address)(addresses.ctypes.data)
+
+
 def _natively(kernel, contents):
     """Each buffer ends at a page that may not even be read."""
     regions = []
@@ -49,16 +75,7 @@ def _natively(kernel, contents):
         assert ctypes.CDLL(None).mprotect(end, mmap.PAGESIZE, 0) == 0
         regions.append(region)
     buffers = [region[-content.size :] for region, content in zip(regions, contents)]
-    code = compiler.machine_code(kernel)
-    machine = llvm.Target.from_triple(kernel.target.triple).create_target_machine()
-    with llvm.create_mcjit_compiler(llvm.parse_assembly(""), machine) as engine:
-        engine.add_object_file(llvm.ObjectFileRef.from_data(code))
-        engine.finalize_object()
-        addresses = np.uint64([buffer.ctypes.data for buffer in buffers])
-        all_tasks = ctypes.CFUNCTYPE(None, ctypes.c_void_p)(
-            engine.get_function_address("all_tasks")
-        )
-        all_tasks(addresses.ctypes.data)
+    _call(kernel, buffers)
     assert all((region[: -x.size] == CANARY).all() for region, x in zip(regions, contents))
     return [buffer.copy() for buffer in buffers]
 

@@ -5,7 +5,6 @@ docs/kernels.md explains the design.
 
 from dataclasses import replace
 from math import prod
-from typing import Literal
 
 from jax import Array
 
@@ -17,7 +16,7 @@ from jaxcnn.ops.cpu.conv.epilogue import Epilogue
 from jaxcnn.ops.cpu.layer_norm import LayerNorm
 from jaxcnn.ops.cpu.moments import Moments
 from jaxcnn.ops.cpu.operation import AGAIN
-from jaxcnn.ops.cpu.pooling import GlobalMean, Pool
+from jaxcnn.ops.cpu.pooling import GlobalMean, MaxPool, SumPool
 from jaxcnn.ops.cpu.scaling import Scale, Scaling
 from jaxcnn.ops.geometry import Window
 
@@ -54,8 +53,12 @@ def normalize_pixels(x: Array, gain: Array, b: Array, epsilon: float) -> Array:
     return LayerNorm(_rows(x), epsilon)(x=x, gain=gain, b=b)["y"].reshape(x.shape)
 
 
-def pool(x: Array, window: Window, kind: Literal["max", "sum"]) -> Array:
-    return Pool(x.shape, window, kind)(x=x)["y"]
+def max_pool(x: Array, window: Window) -> Array:
+    return MaxPool(x.shape, window)(x=x)["y"]
+
+
+def sum_pool(x: Array, window: Window) -> Array:
+    return SumPool(x.shape, window)(x=x)["y"]
 
 
 def global_mean(x: Array) -> Array:

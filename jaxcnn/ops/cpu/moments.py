@@ -18,7 +18,7 @@ def new_partials(count: int, channels: int) -> View:
 
 
 def measure(partial: View, x: View, start: Index, stop: Index) -> None:
-    """In one pass over some rows of `x`, around the first: a large mean would drown the variance."""
+    """One pass over some rows of `x`, around the first: a large mean would drown the variance."""
     count = Vec.of(Int.of(stop - start))
     for parts in runs_of_vectors(x.shape[1]):
         pivots = [x[start, part].load() for part in parts]

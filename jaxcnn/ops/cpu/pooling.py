@@ -3,23 +3,12 @@
 from collections.abc import Iterator
 from dataclasses import dataclass
 from math import inf, prod
-from typing import ClassVar, Literal
+from typing import ClassVar
 
 from jax import Array
 
 from jaxcnn.ops import reference
-from jaxcnn.ops.cpu.codegen.emit import (
-    Index,
-    Int,
-    Variable,
-    Vec,
-    equal,
-    least,
-    loop,
-    most,
-    unravel,
-    where,
-)
+from jaxcnn.ops.cpu.codegen.emit import Index, Int, Variable, Vec, least, loop, most, unravel, where
 from jaxcnn.ops.cpu.codegen.memory import Shape, blocks, clear, vectors
 from jaxcnn.ops.cpu.operation import Arrays, Operation, Shapes, Views
 from jaxcnn.ops.cpu.sums import each_chunk, total
@@ -33,12 +22,9 @@ def keep_larger(best: Vec, winner: Vec, value: Vec, number: Vec) -> tuple[Vec, V
 
 
 @dataclass(frozen=True)
-class Pool(Operation):
-    """A max pool saves which pixel of each window has won, as a float."""
-
+class SumPool(Operation):
     shape: Shape
     window: Window
-    kind: Literal["max", "sum"]
 
     @property
     def inputs(self) -> Shapes:
@@ -48,66 +34,68 @@ class Pool(Operation):
     def outputs(self) -> Shapes:
         return {"y": (self.shape[0], *(slide.count for slide in self.window), self.shape[3])}
 
-    @property
-    def saved(self) -> Shapes:
-        return {"winner": self.outputs["y"]} if self.kind == "max" else {}
-
     def reference(self, arrays: Arrays) -> list[Array]:
-        return [
-            (reference.max_pool if self.kind == "max" else reference.sum_pool)(
-                arrays["x"], self.window
-            )
-        ]
+        return [reference.sum_pool(arrays["x"], self.window)]
 
     def forward(self, views: Views) -> None:
         down, across = self.window
-        for n, i, j in _pixels(views["y"].shape, down.size * across.size):
-            top, left = i * down.stride - down.before, j * across.stride - across.before
-            for part in vectors(self.shape[3]):
-                result = Variable(Vec.of(-inf if self.kind == "max" else 0))
-                winner = Variable(
-                    Vec.of(Int.of(most(-1 * top, 0) * across.size + most(-1 * left, 0)))
-                )
-                for a in _taps(down):
-                    for b in _taps(across):
-                        # A max pool may read the nearest pixel in place of the padding.
-                        y, x = _nearest(top + a, down), _nearest(left + b, across)
-                        value = views["x"][n, y, x, part].load()
-                        if self.kind == "max":
-                            number = Vec.of(Int.of((y - top) * across.size + x - left))
-                            result.value, winner.value = keep_larger(
-                                result.value, winner.value, value, number
-                            )
-                        else:
-                            result.value += where(
-                                equal(y, top + a) & equal(x, left + b), value, Vec.of(0)
-                            )
-                views["y"][n, i, j, part] = result.value
-                if "winner" in views:
-                    views["winner"][n, i, j, part] = winner.value
+        for n, i in _rows(views["y"].shape, cost=down.size * across.size):
+            for j in loop(across.count):
+                for part in vectors(self.shape[3]):
+                    self._pool(views, (n, i, j, part))
 
     def backward(self, views: Views) -> None:
         """Each row of inputs collects from the rows of windows that cover it."""
         (down, across), dx = self.window, views["dx"]
-        for n, y in _rows(self.shape, 2):
+        for n, y in _rows(self.shape, cost=2):
             clear(dx[n, y])
-            below = y + down.before
-            for i in loop(
-                most(below - down.size + down.stride, 0) // down.stride,
-                least(below // down.stride + 1, down.count),
-            ):
+            first = most(y + down.before - down.size + down.stride, 0) // down.stride
+            for i in loop(first, least((y + down.before) // down.stride + 1, down.count)):
                 for j in loop(across.count):
-                    left = j * across.stride - across.before
-                    for x in loop(most(left, 0), least(left + across.size, across.length)):
-                        number = Vec.of(Int.of((below - i * down.stride) * across.size + x - left))
+                    for x in _covered(across, j):
                         for part in vectors(self.shape[3]):
-                            gradient = views["dy"][n, i, j, part].load()
-                            if self.kind == "max":
-                                has_won = (
-                                    views["winner"][n, i, j, part].load().compare("oeq", number)
-                                )
-                                gradient = where(has_won, gradient, Vec.of(0))
-                            dx[n, y, x, part].add(gradient)
+                            dx[n, y, x, part].add(self._share(views, (n, i, j, part), y, x))
+
+    def _pool(self, views: Views, at: tuple) -> None:
+        (n, i, j, part), running = at, Variable(Vec.of(0))
+        for y in _covered(self.window[0], i):
+            for x in _covered(self.window[1], j):
+                running.value += views["x"][n, y, x, part].load()
+        views["y"][at] = running.value
+
+    def _share(self, views: Views, at: tuple, y: Index, x: Index) -> Vec:
+        """What the pixel (y, x) gets of the gradient of the window `at`."""
+        return views["dy"][at].load()
+
+
+class MaxPool(SumPool):
+    @property
+    def saved(self) -> Shapes:
+        return {"winner": self.outputs["y"]}
+
+    def reference(self, arrays: Arrays) -> list[Array]:
+        return [reference.max_pool(arrays["x"], self.window)]
+
+    def _pool(self, views: Views, at: tuple) -> None:
+        (n, i, j, part), (down, across) = at, self.window
+        best = Variable(Vec.of(-inf))
+        winner = Variable(self._number(at, most(_start(down, i), 0), most(_start(across, j), 0)))
+        for y in _nearest(down, i):
+            for x in _nearest(across, j):
+                value, number = views["x"][n, y, x, part].load(), self._number(at, y, x)
+                best.value, winner.value = keep_larger(best.value, winner.value, value, number)
+        views["y"][at] = best.value
+        if "winner" in views:
+            views["winner"][at] = winner.value
+
+    def _share(self, views: Views, at: tuple, y: Index, x: Index) -> Vec:
+        has_won = views["winner"][at].load().compare("oeq", self._number(at, y, x))
+        return where(has_won, views["dy"][at].load(), Vec.of(0))
+
+    def _number(self, at: tuple, y: Index, x: Index) -> Vec:
+        """Of a pixel within its window."""
+        down, across = self.window
+        return Vec.of(Int.of((y - _start(down, at[1])) * across.size + x - _start(across, at[2])))
 
 
 @dataclass(frozen=True)
@@ -145,15 +133,18 @@ def _rows(shape: Shape, cost: int) -> Iterator[tuple[Index, ...]]:
             yield unravel(row, shape[:2])
 
 
-def _pixels(shape: Shape, cost: int) -> Iterator[tuple[Index, ...]]:
-    for n, i in _rows(shape, cost):
-        for j in loop(shape[2]):
-            yield n, i, j
+def _start(slide: Slide, window: Index) -> Index:
+    return window * slide.stride - slide.before
 
 
-def _taps(slide: Slide) -> Iterator[Index]:
-    return iter(range(slide.size)) if slide.size <= 3 else loop(slide.size)
+def _covered(slide: Slide, window: Index) -> Iterator[Index]:
+    start = _start(slide, window)
+    return loop(most(start, 0), least(start + slide.size, slide.length))
 
 
-def _nearest(pixel: Index, slide: Slide) -> Index:
-    return least(most(pixel, 0), slide.length - 1) if slide.before or slide.after > 0 else pixel
+def _nearest(slide: Slide, window: Index) -> Iterator[Index]:
+    """As `_covered`, but unrolled if short. A maximum may read a pixel twice, for the padding."""
+    if slide.size > 3:
+        return _covered(slide, window)
+    pixels = (_start(slide, window) + tap for tap in range(slide.size))
+    return (least(most(pixel, 0), slide.length - 1) for pixel in pixels)

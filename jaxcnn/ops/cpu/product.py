@@ -21,8 +21,8 @@ def multiply(out: View, left: View, right: View, add: bool = False) -> None:
 
     `rows` and `depth` may each be several axes, so an image's patches need not be copied out.
     """
-    with subroutine(out, left, right) as views:
-        _multiply(*views, add=add)
+    with subroutine(out, left, right) as (out, left, right):
+        _multiply(out, left, right, add)
 
 
 def _multiply(out: View, left: View, right: View, add: bool) -> None:
@@ -39,9 +39,10 @@ def _multiply(out: View, left: View, right: View, add: bool) -> None:
             rights = right.moved(right_step)
             # The loads are volatile, or LLVM would gather them early and run out of registers.
             for left_shift, right_shift in unrolled:
-                factors = [rights.moved(right_shift)[column].load(True) for column in columns]
+                line = rights.moved(right_shift)
+                factors = [line[column].load(volatile=True) for column in columns]
                 for row, totals in zip(lefts, sums):
-                    number = row.moved(left_shift).load(True)
+                    number = row.moved(left_shift).load(volatile=True)
                     for factor, total in zip(factors, totals):
                         total.value = number.fma(factor, total.value)
         for (_, start), totals in zip(tile, sums):
@@ -57,24 +58,21 @@ def tile_height(target: Target, vectors: int) -> int:
 
 def cycles(target: Target, rows: int, depth: int, columns: int, vectors: int) -> float:
     """An estimate for a core that starts two multiply-adds, of four cycles each, in a cycle."""
-    tiles, panels = (
-        ceil(rows / tile_height(target, vectors)),
-        ceil(columns / vectors / target.lanes),
-    )
-    height = rows / tiles
+    tiles = ceil(rows / tile_height(target, vectors))
+    height, panel = rows / tiles, vectors * target.lanes
     step = max(height * vectors / 2, 4, (height + vectors) * 0.6)
-    step *= (
-        1.06 if depth * vectors * target.lanes > 2500 else 1
-    )  # The panel leaves the first cache.
-    return panels * tiles * (depth * step + height * (vectors + 1) + 10)
+    if depth * panel > 2500:  # The right matrix no longer stays in the first cache.
+        step *= 1.06
+    return ceil(columns / panel) * tiles * (depth * step + height * (vectors + 1) + 10)
 
 
 def best_panel(target: Target, columns: int) -> int:
-    """How many of the columns to multiply at a time."""
-    options = range(1, target.registers // 8 + 2)
-    return target.lanes * min(
-        options, key=lambda n: cycles(target, 360, 200, columns, n) * (1 + n / 100)
-    )
+    """How many of the columns to multiply at a time. Of equally good panels, a narrow one."""
+
+    def cost(vectors: int) -> float:
+        return cycles(target, 360, 20, columns, vectors) * (1 + vectors * target.lanes / 240)
+
+    return target.lanes * min(range(1, target.registers // 8 + 2), key=cost)
 
 
 def _tiles(rows: Sequence[Shape], most: int) -> Iterator[list[list[Index]]]:

@@ -48,7 +48,7 @@ class Scaling:
         return self._activated(views, at)[0]
 
     def backward(self, views: Views, at: tuple, dy: Vec, sums: View) -> Vec:
-        """Returns the gradient of "x", and adds to the two rows of `sums`: the gain's, the offset's."""
+        """Returns the gradient of "x", and adds the gain's and the offset's to the two `sums`."""
         dz, padded = dy * self._activated(views, at)[1], Span(at[-1].start, lanes())
         if "dgain" in views:
             sums[0, padded].add(dz * self._centred(views, at))

@@ -6,6 +6,7 @@ import json
 import re
 import threading
 from collections.abc import Callable, Mapping
+from contextlib import suppress
 from dataclasses import dataclass, field
 from functools import cache
 from math import prod
@@ -114,6 +115,7 @@ def _load(engine: Any, name: str, build: Callable[[], tuple[Module, Any]]) -> An
 
 
 def _path(name: str) -> Path | None:
+    """Within JAX's cache, if that is on a disk."""
     folder = jax.config.values["jax_compilation_cache_dir"]
     is_on = jax.config.values["jax_enable_compilation_cache"] and folder and Path(folder).is_dir()
     return Path(folder, "kernels", name) if is_on else None
@@ -130,11 +132,9 @@ def _cached(name: str) -> bytes | None:
 
 def _store(name: str, entry: bytes) -> None:
     if path := _path(name):
-        try:
+        with suppress(OSError):
             path.parent.mkdir(exist_ok=True)
             path.write_bytes(hashlib.sha256(entry).digest() + entry)
-        except OSError:
-            pass
 
 
 def _digest(thing: object) -> str:

@@ -45,7 +45,7 @@ class Kernel(Module):
 
 
 def shared(*shape: int, tasks: int = 0) -> View:
-    """Scratch memory that all stages and threads see. The first `tasks` axes are a task's number."""
+    """Scratch memory that all threads see. Its first `tasks` axes say which task writes there."""
     kernel, own = cast(Kernel, current()), View.whole("%scratch", shape[tasks:])
     size = _room(own.shape) + (_APART // 4 if tasks else 0)
     outer = View.whole("%scratch", (*shape[:tasks], size))
@@ -68,16 +68,14 @@ def _room(shape: tuple[int, ...]) -> int:
 def spaced(*shape: int, planes: int = 0) -> View:
     """Private memory whose rows and planes are no large power of two apart.
 
-    Addresses that are would compete for the same few places in the cache.
+    Addresses that are would compete for the same few places in the cache. The first `planes` axes
+    count the planes.
     """
     axes = [(shape[-1], 1)]
     for size in reversed(shape[:-1]):
         stride = prod(axes[0])
-        is_crowded = (
-            size > 1
-            and stride % (4 * LINE) == 0
-            and (len(axes) == 1 or len(axes) == len(shape) - planes)
-        )
+        is_row_or_plane = len(axes) in (1, len(shape) - planes)
+        is_crowded = is_row_or_plane and size > 1 and stride % (4 * LINE) == 0
         axes.insert(0, (size, stride + LINE * is_crowded))
     return private(prod(axes[0])).with_axes(*axes)
 
@@ -85,7 +83,7 @@ def spaced(*shape: int, planes: int = 0) -> View:
 def parallel(*counts: int) -> Iterator[tuple[Index, ...]]:
     """As `grid`, but the body is a stage, and each point of the grid is a task of it.
 
-    No two tasks may write to one place, and none may depend on the thread that runs it.
+    A task may depend neither on the others nor on the thread that runs it.
     """
     kernel = cast(Kernel, current())
     kernel.stages.append((name := f"stage{len(kernel.stages)}", prod(counts)))

@@ -197,5 +197,20 @@ def add(target: View, source: View) -> None:
         to.add(row.load())
 
 
+def transpose(target: View, source: View) -> None:
+    """A square at a time, by interleaving its two halves again and again. Writes whole vectors."""
+    half = lanes() // 2
+    picks = [[start + n // 2 + n % 2 * lanes() for n in range(lanes())] for start in (0, half)]
+    for columns in vectors(source.shape[1]):
+        for rows in vectors(source.shape[0]):
+            square = [source[rows, columns][i].load() for i in range(rows.size)]
+            square += [Vec.of(0)] * (lanes() - rows.size)
+            for _ in range(half.bit_length()):
+                pairs = zip(square, square[half:])
+                square = [shuffle(a, b, pick) for a, b in pairs for pick in picks]
+            for i in range(columns.size):
+                target[columns, Span(rows.start, lanes())][i] = square[i]
+
+
 def round_up(number: int, multiple: int) -> int:
     return -(-number // multiple) * multiple

@@ -4,7 +4,7 @@ from collections.abc import Iterable
 from dataclasses import dataclass
 from typing import NamedTuple
 
-from jaxcnn.ops.cpu.codegen.memory import Span, View, copy
+from jaxcnn.ops.cpu.codegen.memory import Span, View
 from jaxcnn.ops.cpu.codegen.target import Target
 from jaxcnn.ops.geometry import Window
 
@@ -52,10 +52,6 @@ class Algorithm:
     def points(self) -> tuple[int, int]:
         """The rows and columns of a filter, as it is multiplied."""
         return self.geometry.size
-
-    def transform_filters(self, target: View, source: View, back: bool = False) -> None:
-        """From (rows, columns, depth, panel) to `points`, or `back` for their gradient."""
-        copy(target, source)
 
     def forward(self, y: View, x: View, filters: Panels) -> None:
         raise NotImplementedError

@@ -40,22 +40,20 @@ class Band:
         pool = self.tiling.algorithm.geometry.window[0].count // height
         last_image = least(self.first_image + self.tiling.images, y[0]) - 1
         bottom = least((self.first_row + self.tiling.rows) // pool, height)
-        return (self.first_image * height + self.first_row // pool) * width, (
-            last_image * height + bottom
-        ) * width
+        first = self.first_image * height + self.first_row // pool
+        return first * width, (last_image * height + bottom) * width
 
-    def within(self, array: View, group: Index, count: int, block: Span) -> View:
-        """Its own part of an array that has a pixel for each output, and `count` maps in a group."""
-        images, rows = (
-            Span(self.first_image, self.tiling.images),
-            Span(self.first_row, self.tiling.rows),
-        )
-        return array[images, rows, :, Span(group * count + block.start, block.size)]
+    def within(self, array: View, channel: Index) -> View:
+        """Its own block, from `channel` on, of an array that has a pixel for each output."""
+        tiling = self.tiling
+        images, rows = Span(self.first_image, tiling.images), Span(self.first_row, tiling.rows)
+        return array[images, rows, :, Span(channel, tiling.block)]
 
     def new_outputs(self, maps: int) -> View:
         return spaced(self.tiling.images, self.tiling.rows, self.tiling.columns, maps)
 
     def clear_overhang(self, outputs: View) -> None:
+        """Zero the outputs that lie past the image or the batch, and perhaps others."""
         g, tiling = self.tiling.algorithm.geometry, self.tiling
         clear(outputs[:, :, Span(g.window[1].count, tiling.columns - g.window[1].count)])
         is_low = less(g.window[0].count, self.first_row + tiling.rows)

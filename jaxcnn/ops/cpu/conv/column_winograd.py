@@ -15,7 +15,8 @@ from jaxcnn.ops.cpu.codegen.kernel import spaced
 from jaxcnn.ops.cpu.codegen.memory import Span, View, clear, round_up, vectors
 from jaxcnn.ops.cpu.conv.algorithm import Load, Panels
 from jaxcnn.ops.cpu.conv.direct import Direct
-from jaxcnn.ops.cpu.conv.winograd import Matrices, Winograd, line_cycles, matrices, transform_line
+from jaxcnn.ops.cpu.conv.transforms import Matrices, matrices, transform, transform_cycles
+from jaxcnn.ops.cpu.conv.winograd import Transform, Winograd
 
 
 class ColumnWinograd(Winograd):
@@ -24,8 +25,8 @@ class ColumnWinograd(Winograd):
         return matrices(self.tile[0], self.geometry.size[0], self.geometry.window[0].stride)
 
     @cached_property
-    def _matrices(self) -> Matrices:
-        return Matrices(*((matrix, np.eye(self.geometry.size[1])) for matrix in self._down))  # type: ignore[arg-type]
+    def _transforms(self) -> dict[str, Transform]:
+        return {"filters": Transform(self._down.filters, np.eye(self.geometry.size[1]))}
 
     @cached_property
     def _along_rows(self) -> Direct:
@@ -42,14 +43,13 @@ class ColumnWinograd(Winograd):
                 own = [(Span(0, maps.size), w[Span(point, 1)])]
                 self._along_rows.forward(products[point], inputs[point], own)
             for pixels, values in self._columns(y[..., maps], products, self.tile[0], self.tile[0]):
-                transform_line(pixels, values, self._down.outputs.T)
+                transform(pixels, values, self._down.outputs.T)
 
     def transform_outputs(self, dy: View) -> View:
-        values = spaced(
-            self.points[0], dy.shape[0], dy.shape[1] // self.tile[0], *dy.shape[2:], planes=1
-        )
+        images, rows, *others = dy.shape
+        values = spaced(self.points[0], images, rows // self.tile[0], *others, planes=1)
         for pixels, own in self._columns(dy, values, self.tile[0], self.tile[0]):
-            transform_line(own, pixels, self._down.outputs)
+            transform(own, pixels, self._down.outputs)
         return values
 
     def input_gradient(self, dx: View, dy: View, filters: Panels) -> None:
@@ -60,7 +60,7 @@ class ColumnWinograd(Winograd):
                 own = [(Span(0, channels.size), w[Span(point, 1)])]
                 self._along_rows.input_gradient(values[point], dy[point], own)
             for pixels, own_values in self._columns(dx[..., channels], values, *self._input_rows):
-                transform_line(pixels, own_values, self._down.inputs.T, add=True)
+                transform(pixels, own_values, self._down.inputs.T, add=True)
 
     def filter_gradient(self, sums: Panels, x: View, dy: View, add: bool) -> None:
         inputs = self._of_inputs(x, dy.shape[2])
@@ -80,7 +80,7 @@ class ColumnWinograd(Winograd):
         values = spaced(self.points[0], x.shape[0], tiles, 1, length, planes=1)
         rows = x.with_axes(*x.axes[:2], (1, 0), (length, 1))
         for pixels, own in self._columns(rows, values, *self._input_rows):
-            transform_line(own, pixels, self._down.inputs)
+            transform(own, pixels, self._down.inputs)
         return values.with_axes(*values.axes[:3], *x.axes[2:])
 
     def _columns(
@@ -101,15 +101,14 @@ class ColumnWinograd(Winograd):
         return products + self._tile_cycles(load, 1.5 * inputs * padding + filters)
 
     def _tile_cycles(self, load: Load, input_passes: float) -> float:
-        inputs = (
-            input_passes * load.channels * self.geometry.window[1].stride * self._line_cycles[0]
-        )
-        outputs = round_up(load.maps, self.target.lanes) * self._line_cycles[1]
+        of_inputs, of_outputs = self._line_cycles
+        inputs = input_passes * load.channels * self.geometry.window[1].stride * of_inputs
+        outputs = round_up(load.maps, self.target.lanes) * of_outputs
         return load.tiles * (inputs + outputs) / self.target.lanes
 
     @cached_property
     def _line_cycles(self) -> tuple[float, float]:
-        return line_cycles(self._down.inputs), line_cycles(self._down.outputs)
+        return transform_cycles(self._down.inputs), transform_cycles(self._down.outputs)
 
     def scratch(self, load: Load, backward: bool) -> int:
         maps = load.maps if backward else load.map_panel * self.target.lanes

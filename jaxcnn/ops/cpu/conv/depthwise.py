@@ -65,7 +65,7 @@ class Depthwise(Algorithm):
             taps[b].add(sum((total.value for total in totals[1:]), totals[0].value))
 
     def _lines(self, y: View, x: View, w: View) -> Iterator[tuple[View, View, View]]:
-        """For each row of outputs and vector of channels: that row, its input rows and its filter."""
+        """For each row of outputs and vector of channels: the row, its inputs and its filter."""
         stride, (size, _) = self.geometry.window[0].stride, self.geometry.size
         for image, row in grid(*y.shape[:2]):
             top = x[image, row * stride]

@@ -1,64 +1,70 @@
 """Filters packed in panels, so that the product's loop reads them straight ahead."""
 
-from collections.abc import Iterator
-from dataclasses import dataclass
 from math import ceil
 
-from jaxcnn.ops.cpu.codegen.emit import Index, Vec, grid, lanes, least, less, loop, shuffle, when
+from jaxcnn.ops.cpu.codegen.emit import Index, grid, least, less, loop, when
 from jaxcnn.ops.cpu.codegen.kernel import parallel_or_serial, shared, spaced
-from jaxcnn.ops.cpu.codegen.memory import Shape, Span, View, add, clear, clipped, copy, vectors
-from jaxcnn.ops.cpu.conv.algorithm import Algorithm, Panels
+from jaxcnn.ops.cpu.codegen.memory import Shape, Span, View, add, clear, clipped, copy, transpose
+from jaxcnn.ops.cpu.conv.algorithm import Panels
 from jaxcnn.ops.cpu.conv.tiling import Tiling
 from jaxcnn.ops.cpu.conv.winograd import Winograd
 
 
-@dataclass(frozen=True)
-class Packing:
-    """The columns of a panel are maps; or channels, if it is `transposed`."""
+def packed_shape(tiling: Tiling) -> Shape:
+    """(groups, panels, points' rows, points' columns, depth, panel)."""
+    g = tiling.algorithm.geometry
+    depth, columns, panel = g.filter_channels, g.maps, tiling.map_panel
+    if _is_transposed(tiling):
+        depth, columns, panel = g.maps, g.channels, tiling.channel_panel
+    return g.groups, ceil(columns / panel), *tiling.algorithm.points, depth, panel
 
-    algorithm: Algorithm
-    panel: int
-    transposed: bool = False
 
-    @property
-    def _depth_and_columns(self) -> tuple[int, int]:
-        sides = self.algorithm.geometry.filter_channels, self.algorithm.geometry.maps
-        return sides[::-1] if self.transposed else sides
+def pack_all(tiling: Tiling, packed: View, w: View) -> None:
+    for group, number in parallel_or_serial(packed, *packed.shape[:2]):
+        _pack(tiling, packed[group, number], w, group, number)
 
-    @property
-    def shape(self) -> Shape:
-        """(groups, panels, points' rows, points' columns, depth, panel)."""
-        (depth, columns), groups = self._depth_and_columns, self.algorithm.geometry.groups
-        return groups, ceil(columns / self.panel), *self.algorithm.points, depth, self.panel
 
-    def pack_all(self, packed: View, w: View) -> None:
-        for group, number in parallel_or_serial(packed, *self.shape[:2]):
-            self._pack(packed[group, number], w, group, number)
+def _is_transposed(tiling: Tiling) -> bool:
+    """For the gradient of the inputs, the columns are channels instead of maps."""
+    return tiling.purpose.backward and not tiling.algorithm.geometry.depthwise
 
-    def panels(self, packed: View | None, w: View, group: Index, block: Span) -> Panels:
-        """Those of a block of the columns. If they are not `packed` yet, each is in its turn."""
-        for columns, number in self._numbered(block):
-            if packed is None:
-                self._pack(own := spaced(*self.shape[2:]), w, group, number)
-            yield columns, own if packed is None else packed[group, number]
 
-    def _numbered(self, block: Span) -> Iterator[tuple[Span, Index]]:
-        first, count = block.start // self.panel, ceil(block.size / self.panel)
-        for index in loop(least(count, self.shape[1] - first)):
-            yield Span(index * self.panel, self.panel), first + index
+def _pack(tiling: Tiling, target: View, w: View, group: Index, number: Index) -> None:
+    algorithm, g, panel = tiling.algorithm, tiling.algorithm.geometry, target.shape[3]
+    w, columns = w[..., Span(group * g.maps, g.maps)], Span(number * panel, panel)
+    plain = spaced(*g.size, *target.shape[2:]) if isinstance(algorithm, Winograd) else target
+    if _is_transposed(tiling):
+        for channels in clipped(columns, g.channels):
+            for a, b in grid(*g.size):
+                transpose(plain[a, b], w[a, b, channels])
+    else:
+        for maps in clipped(columns, g.maps):
+            copy(plain[..., Span(0, maps.size)], w[..., maps])
+    if isinstance(algorithm, Winograd):
+        algorithm.transform_filters(target, plain)
 
-    def _pack(self, target: View, w: View, group: Index, number: Index) -> None:
-        geometry, is_winograd = self.algorithm.geometry, isinstance(self.algorithm, Winograd)
-        w = w[..., Span(group * geometry.maps, geometry.maps)]
-        plain = spaced(*geometry.size, *target.shape[2:]) if is_winograd else target
-        for part in clipped(Span(number * self.panel, self.panel), self._depth_and_columns[1]):
-            if self.transposed:
-                for a, b in grid(*geometry.size):
-                    _transpose(plain[a, b], w[a, b, part])
-            else:
-                copy(plain[..., Span(0, part.size)], w[..., part])
-        if is_winograd:
-            self.algorithm.transform_filters(target, plain)
+
+class Filters:
+    """If several bands use them, a first stage packs them all.
+
+    For one band, each panel is packed just before its only use, and never leaves the cache.
+    """
+
+    def __init__(self, tiling: Tiling, w: View) -> None:
+        self.tiling, self.w, self.shape = tiling, w, packed_shape(tiling)
+        self.packed = w if tiling.purpose.packed else None
+        if not self.packed and tiling.bands > 1:
+            self.packed = shared(*self.shape)
+            pack_all(tiling, self.packed, w)
+
+    def panels(self, group: Index, block: Span) -> Panels:
+        _, count, *_, panel = self.shape
+        first = block.start // panel
+        for index in loop(least(ceil(block.size / panel), count - first)):
+            own = self.packed[group, first + index] if self.packed else spaced(*self.shape[2:])
+            if not self.packed:
+                _pack(self.tiling, own, self.w, group, first + index)
+            yield Span(index * panel, panel), own
 
 
 class FilterGradient:
@@ -112,23 +118,5 @@ class FilterGradient:
             rows, columns = Span(0, 1), Span(rows.start + columns.start, self.panel)
         for channels in clipped(rows, geometry.filter_channels):
             for maps in clipped(columns, geometry.maps):
-                copy(
-                    dw[:, :, channels, maps],
-                    total[:, :, Span(0, channels.size), Span(0, maps.size)],
-                )
-
-
-def _transpose(target: View, source: View) -> None:
-    """A square of vectors at a time, by interleaving its first half with its second repeatedly."""
-    half = lanes() // 2
-    picks = [[start + n // 2 + n % 2 * lanes() for n in range(lanes())] for start in (0, half)]
-    for columns in vectors(source.shape[1]):
-        for rows in vectors(source.shape[0]):
-            square = [source[rows, columns][i].load() for i in range(rows.size)]
-            square += [Vec.of(0)] * (lanes() - rows.size)
-            for _ in range(half.bit_length()):
-                square = [
-                    shuffle(a, b, pick) for a, b in zip(square, square[half:]) for pick in picks
-                ]
-            for i in range(columns.size):
-                target[columns, Span(rows.start, lanes())][i] = square[i]
+                filled = total[:, :, Span(0, channels.size), Span(0, maps.size)]
+                copy(dw[:, :, channels, maps], filled)

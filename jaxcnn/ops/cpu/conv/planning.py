@@ -1,6 +1,7 @@
 """Choosing an algorithm and a tiling, from the shapes alone so that results can be repeated."""
 
 from collections.abc import Iterator
+from dataclasses import replace
 from functools import cache
 from math import ceil, lcm, prod
 
@@ -49,31 +50,20 @@ def algorithms(geometry: Geometry, target: Target) -> list[Algorithm]:
 
 
 def tilings(algorithm: Algorithm, purpose: Purpose) -> Iterator[Tiling]:
-    geometry, target, height = (
-        algorithm.geometry,
-        algorithm.target,
-        algorithm.geometry.window[0].count,
-    )
-    panels = [best_panel(target, count) for count in (geometry.channels, geometry.maps)]
-    split, panel = (
-        (geometry.channels, panels[0]) if purpose.backward else (geometry.maps, panels[1])
-    )
-    unit = lcm(algorithm.tile[0], purpose.pool[0])
-    heights = [unit * part for part in _parts(ceil(height / unit))[:-1]]
-    bands = [(1, rows) for rows in heights]
-    bands += [(images, round_up(height, algorithm.tile[0])) for images in _parts(geometry.batch)]
-    for block in [min(panel * part, split) for part in _parts(ceil(split / panel))][-6:]:
-        others = geometry.groups * ceil(split / block)
+    g, target = algorithm.geometry, algorithm.target
+    channel_panel, map_panel = best_panel(target, g.channels), best_panel(target, g.maps)
+    split, panel = (g.channels, channel_panel) if purpose.backward else (g.maps, map_panel)
+    height, unit = g.window[0].count, lcm(algorithm.tile[0], purpose.pool[0])
+    bands = [(1, unit * part) for part in _parts(ceil(height / unit))[:-1]]
+    bands += [(images, round_up(height, algorithm.tile[0])) for images in _parts(g.batch)]
+    for block in [min(panel * part, split) for part in _parts(ceil(split / panel))][-8:]:
+        wanted = target.threads / (g.groups * ceil(split / block))
         for images, rows in bands:
-            # Neighbouring bands add to the same rows of the input's gradient, so one task has both.
-            units = ceil(geometry.batch / images) * (
-                1 if purpose.input_gradient else ceil(height / rows)
-            )
-            wanted = (
-                [ceil(n * target.threads / others) for n in (1, 3, 8)] if purpose.backward else [1]
-            )
-            for chunks in sorted({min(units, count) for count in wanted}):
-                yield Tiling(algorithm, purpose, images, rows, block, *panels, chunks)
+            yield (one := Tiling(algorithm, purpose, images, rows, block, channel_panel, map_panel))
+            if purpose.backward:
+                most = one.bands // one.bands_together
+                counts = {min(most, ceil(n * wanted)) for n in (1, 3, 8)} - {1}
+                yield from (replace(one, chunks=count) for count in sorted(counts))
 
 
 def _parts(count: int) -> list[int]:
@@ -119,20 +109,18 @@ def cycles(tiling: Tiling) -> float:
 
     # The filters are packed by each task if there is one band, or else in stages of their own.
     filters = (1 if geometry.depthwise else channels) * round_up(maps, target.lanes)
-    packing = (
-        passes * filters / target.lanes * (_PACK * prod(geometry.size) + algorithm.filter_cycles)
-    )
+    of_vector = _PACK * prod(geometry.size) + algorithm.filter_cycles
+    packing = passes * filters / target.lanes * of_vector
     packed, stages = filters * prod(algorithm.points), 0.0
     if bands == 1 and not purpose.packed:
         band += packing
     else:
         band += _IN_ORDER * passes * packed * miss(held + passes * packed)
-        copies = passes - purpose.filter_gradient + purpose.filter_gradient * tiling.chunks
-        stages = (
-            passes * _STAGE + blocks * (packing + _HAND_OVER * copies * packed) / target.threads
-        )
+        copies = passes + purpose.filter_gradient * (tiling.chunks - 1)
+        stages = blocks * (packing + _HAND_OVER * copies * packed) / target.threads
+        stages += passes * _STAGE
 
-    unit = tiling.bands_in_image if purpose.input_gradient else 1
+    unit = tiling.bands_together
     tasks = blocks * (tiling.chunks if backward else bands)
     task = band * ceil(bands / unit / tiling.chunks) * unit if backward else band
     # Threads never run quite alike, so the last is late by part of a task.

@@ -41,7 +41,7 @@ class Tiling:
     block: int
     channel_panel: int
     map_panel: int
-    chunks: int
+    chunks: int = 1
 
     @property
     def columns(self) -> int:
@@ -54,6 +54,11 @@ class Tiling:
     @property
     def bands(self) -> int:
         return ceil(self.algorithm.geometry.batch / self.images) * self.bands_in_image
+
+    @property
+    def bands_together(self) -> int:
+        """An image's bands add to the same rows of the inputs' gradient, so one task takes all."""
+        return self.bands_in_image if self.purpose.input_gradient else 1
 
     @property
     def in_place(self) -> bool:
