@@ -45,9 +45,9 @@ def random_data(count=12, shape=(6, 6, 1), classes=3):
     return jc.Dataset.from_arrays(images, labels, images, labels)
 
 
-def step_arguments(config, data):
+def step_arguments(config, data, tuned=None):
     """What `train_steps` takes. The state has only shapes, so nothing is compiled."""
-    setup = Setup(config, data, Pretrained({}, {}), tuned=None)
+    setup = Setup(config, data, Pretrained({}, {}), tuned)
     weights = jax.eval_shape(lambda: jc.init(config.model, jax.random.key(0), data.shape))
     state = initial_state.eval_shape(setup.program, *weights, injected(config))
     examples = data.train.images, data.train.labels

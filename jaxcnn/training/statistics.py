@@ -6,7 +6,7 @@ from functools import partial
 
 import jax
 import numpy as np
-from jax import Array, lax
+from jax import Array
 
 from jaxcnn.data.images import Range, scaled
 from jaxcnn.layers import BatchNorm, InputLayer, Layer
@@ -35,20 +35,22 @@ def recalibrated(
     graph = _only_batch_norm_trains(to_graph(model))
     if all(node.frozen for node in all_nodes(graph)):
         return state
-    each = jax.device_get(_measure(Subgraph(graph), params, state, batches(), value_range, tuned))
-    means = jax.tree.map(partial(np.mean, axis=0), each)
+    params, state = jax.device_put((params, state))
+    measure = partial(_measure, Subgraph(graph), params, state, value_range, tuned)
+    each = jax.device_get([*map(measure, batches())])
+    means = jax.tree.map(lambda *values: np.mean(values, axis=0), *each)
     return state | {name: own | {"count": state[name]["count"]} for name, own in means.items()}
 
 
 @partial(jax.jit, static_argnames=("model", "value_range", "tuned"))
 def _measure(
-    model: Subgraph, params: Tree, state: Tree, batches: Array, value_range: Range, tuned: bool
+    model: Subgraph, params: Tree, state: Tree, value_range: Range, tuned: bool, images: Array
 ) -> Tree:
     names = {node.name for node in all_nodes(model.nodes) if not node.frozen}
     # With its count at zero, a layer's running average becomes this batch's statistics.
     fresh = state | {name: state[name] | {"count": np.float32(0)} for name in names}
-    forward = partial(apply, model, params, fresh, train=True, tuned=tuned)
-    return lax.map(lambda images: only(names, forward(scaled(images, value_range))[1]), batches)
+    x = scaled(images, value_range)
+    return only(names, apply(model, params, fresh, x, train=True, tuned=tuned)[1])
 
 
 def _only_batch_norm_trains(graph: Graph) -> Graph:

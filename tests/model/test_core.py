@@ -7,7 +7,8 @@ import jaxcnn as jc
 from tests.helpers import Centre, assert_close
 
 SMOOTH = jc.parse_model(
-    "Conv(16, 3), BatchNorm(), Tanh(), Conv(16, 3, padding='same'), Tanh(), MaxPool(2), Dense(3)"
+    "Conv(16, 3, bias=False), BatchNorm(), Tanh(), Conv(16, 3, padding='same'), Tanh(), "
+    "MeanPool(2), Residual(Conv(4, 1), Conv(16, 1)), MaxPool(2), Dense(3)"
 )
 
 
@@ -30,8 +31,17 @@ def random_model(random):
             jc.Sequential(conv(), pool(), activation, jc.Dropout(0.3)),
             jc.Sequential(jc.Conv(16, 3, bias=False), jc.BatchNorm(), activation, Centre()),
             jc.Residual(jc.Conv(16, 3, 2, "same"), activation, shortcut=jc.Conv(16, 1, 2)),
+            jc.Sequential(
+                jc.Conv(6, 1, bias=False), jc.BatchNorm(), activation,
+                jc.Residual(
+                    jc.Conv(6, 3, padding=1, groups=6, bias=False), jc.BatchNorm(), activation,
+                    jc.Gate(jc.GlobalMeanPool(), jc.Dense(6), jc.Sigmoid()), jc.Conv(6, 1),
+                    pick(jc.BatchNorm(), jc.LayerScale(), jc.LayerNorm(), jc.Sequential()),
+                ),
+                activation,
+            ),
             jc.Parallel(jc.Conv(4, 3, padding=1, connections=1), jc.MaxPool(3, 1, "same")),
-        )
+        )  # fmt: skip
 
     return jc.Sequential(
         block(), block(), pick(jc.Dense(3), jc.GlobalMeanPool(), jc.GlobalMaxPool())
@@ -65,9 +75,10 @@ def test_the_plan_computes_what_the_model_does(seed):
 
 @pytest.mark.parametrize("after", ["Relu(), MaxPool(2)", "MaxPool(3, 2), Relu()", "MaxPool(6, 1)"])
 def test_tied_maxima_through_a_fused_block(after):
-    model, random = jc.parse_model(f"Conv(4, 3), {after}"), np.random.default_rng(0)
+    # A 1×1 filter never takes Winograd's algorithm, whose rounding would break the ties.
+    model, random = jc.parse_model(f"Conv(4, 1), {after}"), np.random.default_rng(0)
     w, b, x = (
-        random.integers(-1, 2, s).astype(np.float32) for s in [(3, 3, 1, 4), 4, (3, 9, 11, 1)]
+        random.integers(-1, 2, s).astype(np.float32) for s in [(1, 1, 3, 4), 4, (3, 9, 11, 3)]
     )
 
     def gradient(tuned):
@@ -102,10 +113,37 @@ def hessian_times_vector(f, params, x):
     return jax.jvp(jax.grad(lambda p: jnp.square(f(p, x)).sum()), (params,), (params,))
 
 
+def gradient_penalty(f, params, x):
+    slope = jax.grad(lambda x, p: jnp.sin(f(p, x)).sum())
+    return jax.grad(lambda p: jnp.square(slope(x, p)).sum())(params)
+
+
+def gradient_through_a_scan(f, params, x):
+    def total(p):
+        return jax.lax.scan(lambda c, x: (c + jnp.sin(f(p, x)).sum(), c), 0.0, jnp.stack([x, -x]))[
+            0
+        ]
+
+    return jax.grad(total)(params)
+
+
+def jacobians(f, params, x):
+    of_scale = jax.checkpoint(lambda s: f(params, x * s[:, None, None, None]))
+    return jax.jacfwd(of_scale)(x[:, 0, 0, 0]), jax.jacrev(of_scale)(x[:, 0, 0, 0])
+
+
+def transposed_gradient(f, params, x):
+    y, pull_back = jax.vjp(lambda x: f(params, x), x)
+    return jax.linear_transpose(pull_back, y)((x,))
+
+
 @pytest.mark.parametrize(
     "transform",
-    [forward_mode, per_example_gradients, ensemble, data_parallel_gradient, hessian_times_vector],
-)
+    [
+        forward_mode, per_example_gradients, ensemble, data_parallel_gradient, hessian_times_vector,
+        gradient_penalty, gradient_through_a_scan, jacobians, transposed_gradient,
+    ],
+)  # fmt: skip
 def test_apply_composes_on_the_default_path(transform):
     params, state, x = example(SMOOTH, (10, 10, 1))
 
@@ -122,8 +160,23 @@ def test_apply_composes_on_the_default_path(transform):
 def test_only_accelerators_get_native_convolutions(platform, native):
     params, state, x = example(SMOOTH, (10, 10, 1))
     gradient = jax.jit(jax.grad(lambda p: jc.apply(SMOOTH, p, state, x)[0].sum()))
-    text = jax.export.export(gradient, platforms=[platform])(params).mlir_module()
+    text = gradient.trace(params).lower(lowering_platforms=(platform,)).as_text()
     assert ("stablehlo.convolution" in text) == native
+
+
+def test_apply_takes_an_empty_batch_other_types_and_a_batch_of_any_size():
+    params, state, x = example(SMOOTH, (10, 10, 1))
+    forward = jax.jit(lambda x: jc.apply(SMOOTH, params, state, x)[0])
+    assert forward(x[:0]).shape == (0, 3)
+    for dtype in jnp.float16, jnp.bfloat16:
+        y = forward(x.astype(dtype))
+        assert y.dtype == dtype
+        assert_close(np.float32(y), np.asarray(forward(x)), 0.05)
+    any_batch = jax.ShapeDtypeStruct(jax.export.symbolic_shape("n, 10, 10, 1"), x.dtype)
+    assert_close(jax.export.export(forward)(any_batch).call(x), forward(x))
+    with jax.disable_jit():
+        eager = jc.apply(SMOOTH, params, state, x)[0]
+    assert_close(eager, forward(x))
 
 
 def test_parameters_are_named_by_kind_and_count_and_drawn_by_name():

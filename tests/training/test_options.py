@@ -11,8 +11,8 @@ import pytest
 import jaxcnn as jc
 from jaxcnn.training.augment import augmented
 from tests.helpers import assert_close, random_data
-from tests.training.test_cores import shard_among_three_cores
-from tests.training.test_fit import BUSY, TINY
+from tests.training.test_fit import TINY
+from tests.training.test_microbatches import shrink_the_cache
 from tests.training.test_resuming import StopError, assert_same
 
 
@@ -71,13 +71,12 @@ def test_mixup_blends_an_image_and_its_target_alike():
 ALL = {"loss": focal, "class_weights": "balanced", "augment": jc.Augment(shift=1, mixup=0.4)}
 
 
-@pytest.mark.parametrize("model", [TINY, BUSY], ids=["separable", "not"])
-def test_sharding_changes_none_of_them(model, monkeypatch):
+def test_microbatches_change_none_of_them(monkeypatch):
     def weights():
-        return jc.fit(model, random_data(count=29), optax.sgd(0.05), batch_size=11, **ALL).params
+        return jc.fit(TINY, random_data(count=29), optax.sgd(0.05), batch_size=12, **ALL).params
 
     alone = weights()
-    shard_among_three_cores(monkeypatch)
+    shrink_the_cache(monkeypatch)
     assert_close(weights(), alone)
 
 

@@ -56,7 +56,7 @@ def register(source: Source) -> Registered:
             sizes = [*(prod(shape) for _, shape in source.outputs), kernel.scratch_size]
             add_handler(kernel, name, {n: 4 * x for n, x in enumerate(sizes, len(source.inputs))})
         text = str(kernel)
-        unread = [x for x, _ in source.inputs if not re.search(rf"ptr %{x}[,\n]", text)]
+        unread = [x for x, _ in source.inputs if not re.search(rf"ptr %{x}\b", text)]
         return kernel, [unread, kernel.scratch_size]
 
     with _lock:
