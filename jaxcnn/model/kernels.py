@@ -9,20 +9,21 @@ from jax import Array, lax
 
 from jaxcnn import layers
 from jaxcnn.layers.base import Arrays, Key, Shape
-from jaxcnn.layers.pooling import Summing
+from jaxcnn.layers.pooling import Pool, Summing
 from jaxcnn.model.fusion import CONVOLUTIONS, Plan, Step
 from jaxcnn.model.graph import node_key
 from jaxcnn.ops import cpu
 from jaxcnn.ops.geometry import pair
 
 Tree = dict[str, Arrays]
+POOLS = layers.MaxPool, layers.SumPool, layers.MeanPool, layers.Subsample
 
 
 class Maps(NamedTuple):
     """What one step hands to the next."""
 
     x: Array
-    # A scaling of `x` that is still to be done, and its arrays. A convolution does it as it reads.
+    # A scaling of `x` that is still to be done, and its arrays. A kernel can do it as it reads.
     pending: tuple[cpu.Scaling, dict[str, Any]] | None = None
     moments: tuple[Array, Array] | None = None  # of `x`, if a convolution has measured them
     fork: Array | None = None  # the step's own input, for a shortcut to read
@@ -69,6 +70,8 @@ class _Runner:
             return self._convolve(step, maps, shortcut)
         if type(step.node.layer) in (layers.BatchNorm, layers.LayerScale):
             return self._scale(step, maps, shortcut)
+        if type(step.node.layer) in POOLS:
+            return Maps(self._pool(step, maps))
         if isinstance(step.node.layer, layers.Container):
             return self._join(step, maps.computed())
         return Maps(self._apply(step, maps.computed()))
@@ -118,6 +121,18 @@ class _Runner:
         maps = Maps(x, (scaling, arrays))
         return Maps(maps.computed()) if scaling.adds else maps
 
+    def _pool(self, step: Step, maps: Maps) -> Array:
+        layer, x = step.node.layer, maps.x
+        assert isinstance(layer, Pool)
+        prologue, scales = maps.pending or (None, {})
+        if prologue and prologue.per_image:
+            return self._pool(step, Maps(maps.computed()))
+        window = layer.window(x.shape)
+        if not isinstance(layer, Summing):
+            return cpu.MaxPool(x.shape, window, prologue)(x=x, **scales)["y"]
+        sums = cpu.SumPool(x.shape, window, prologue)(x=x, **scales)["y"]
+        return layer.from_sums(self._arrays(step)[0], sums, window)
+
     def _join(self, step: Step, x: Array) -> Maps:
         container, outputs = step.node.layer, list[Array]()
         assert isinstance(container, layers.Container)
@@ -141,12 +156,6 @@ class _Runner:
             return cpu.normalize_pixels(x, params["gain"], params["b"], layer.epsilon)
         if type(layer) is layers.GlobalMeanPool:
             return cpu.global_mean(x)
-        if type(layer) is layers.MaxPool:
-            return cpu.max_pool(x, layer.window(x.shape))
-        if type(layer) in (layers.SumPool, layers.MeanPool, layers.Subsample):
-            assert isinstance(layer, Summing)
-            window = layer.window(x.shape)
-            return layer.from_sums(params, cpu.sum_pool(x, window), window)
         key, train = (
             None if self.key is None else node_key(self.key, node),
             self.train and not node.frozen,

@@ -1,4 +1,4 @@
-"""How a training step is divided among devices, and into microbatches that fit a CPU's cache."""
+"""How a training step is divided among devices, and into microbatches."""
 
 from collections.abc import Callable
 from dataclasses import dataclass
@@ -14,8 +14,8 @@ from jaxcnn.model.summary import Summary
 from jaxcnn.run import sharding
 
 ACCELERATOR_CORES = 200  # An accelerator is about as fast as so many cores.
-# What a microbatch must do for each parameter, in multiply-adds, to be worth adding its gradient.
-WORK_PER_PARAMETER = 2000
+# On a CPU, a batch with many more activations than this is cut up, to bound the memory.
+MICROBATCH_ACTIVATIONS = 32_000_000
 
 
 @dataclass(frozen=True)
@@ -49,10 +49,9 @@ def for_training(model: Summary, batch_size: int, tuned: bool) -> TrainSharding:
     if not all(row.node.frozen or row.node.layer.separable for row in model):
         unpadded = batch_size if batch_size % len(devices) else None
         return TrainSharding(devices, shard, per_call, unpadded_size=unpadded)
-    least = max(cores, WORK_PER_PARAMETER * model.parameters / model.work)
-    fitting = min(shard - 1, cores * sharding.CORE_ACTIVATIONS // model.activations)
-    sizes = [n for n in range(ceil(max(least, fitting / 4)), fitting + 1) if shard % n == 0]
-    is_split = on_cpu and tuned and fitting < shard - 1
+    fitting = MICROBATCH_ACTIVATIONS // model.activations
+    sizes = [n for n in range(max(cores, fitting // 4), max(cores, fitting) + 1) if shard % n == 0]
+    is_split = on_cpu and tuned and shard > 2 * max(cores, fitting)
     return TrainSharding(devices, shard, per_call, max(sizes, default=None) if is_split else None)
 
 

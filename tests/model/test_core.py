@@ -214,7 +214,7 @@ def test_a_misfit_is_named_before_any_compile(text, words, compilations):
 
 def test_apply_refuses_images_that_the_parameters_were_not_made_for():
     params, state, x = example(SMOOTH, (10, 10, 1))
-    with pytest.raises(jc.Error, match=r"dense1.*\(3, 3, 16\).*\(144, 3\).*\(256, 3\)"):
+    with pytest.raises(jc.Error, match=r"dense1.*\(1, 1, 16\).*\(16, 3\).*\(64, 3\)"):
         jc.apply(SMOOTH, params, state, x[:, :8, :8])
     with pytest.raises(jc.Error, match="divide"):
         jc.apply(SMOOTH, params, state, x.astype(np.uint8))

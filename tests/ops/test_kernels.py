@@ -118,7 +118,9 @@ def test_pools_with_many_ties(choose, seed):
     size, stride = ((choose(range(1, 6)), choose(range(1, 5))) for _ in range(2))
     shape = choose([1, 3]), *(n + choose(range(9)) for n in size), choose(range(1, 40))
     window = place_window(shape, size, stride, choose(["valid", "same"]))
-    assert_agrees([cpu.MaxPool, cpu.SumPool][seed % 2](shape, window), choose, ties=True)
+    prologue = choose([None, cpu.Scaling(shifts=True, activation="relu")])
+    kind = [cpu.MaxPool, cpu.SumPool][seed % 2]
+    assert_agrees(kind(shape, window, prologue), choose, ties=True)
 
 
 @pytest.mark.parametrize("seed", range(SEEDS // 4))

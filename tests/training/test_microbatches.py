@@ -1,4 +1,4 @@
-"""How a CPU takes a batch: in microbatches that fit its cache, and many steps to a call."""
+"""How a CPU takes a batch: in microbatches if it is large, and many steps to a call."""
 
 import jax
 import numpy as np
@@ -15,10 +15,9 @@ from tests.training.test_fit import BUSY, TINY
 pytestmark = pytest.mark.skipif(not uses_kernels(), reason="for the CPU kernels only")
 
 
-def shrink_the_cache(monkeypatch):
+def use_microbatches(monkeypatch):
     monkeypatch.setattr(devices, "core_count", lambda: 2)
-    monkeypatch.setattr(sharding, "WORK_PER_PARAMETER", 0)
-    monkeypatch.setattr(devices, "CORE_ACTIVATIONS", 200)
+    monkeypatch.setattr(sharding, "MICROBATCH_ACTIVATIONS", 1)
 
 
 @pytest.mark.parametrize(("model", "is_split"), [(BUSY, False), (TINY, True)])
@@ -31,7 +30,7 @@ def test_microbatches_change_nothing_but_rounding(model, is_split, monkeypatch):
         return run.params, run.state, jc.predict(run, data.test.images), scores
 
     whole = results()
-    shrink_the_cache(monkeypatch)
+    use_microbatches(monkeypatch)
     chosen = sharding.for_training(jc.summarize(model, data.shape), 12, tuned=True)
     assert bool(chosen.microbatch_size) == is_split
     assert_close(results(), whole)
@@ -41,7 +40,7 @@ def test_runs_side_by_side_take_microbatches_too(monkeypatch):
     data = random_data(count=40).for_validation(0.25)
     config = jc.Config(TINY, batch_size=12, optimizer="sgd")
     alone = jc.train(config, data)
-    shrink_the_cache(monkeypatch)
+    use_microbatches(monkeypatch)
     (trial,) = jc.sweep(config, data, seeds=2, vmap=True)
     assert_close(trial.runs[0].params, alone.params)
 

@@ -12,7 +12,7 @@ import jaxcnn as jc
 from jaxcnn.training.augment import augmented
 from tests.helpers import assert_close, random_data
 from tests.training.test_fit import TINY
-from tests.training.test_microbatches import shrink_the_cache
+from tests.training.test_microbatches import use_microbatches
 from tests.training.test_resuming import StopError, assert_same
 
 
@@ -76,7 +76,7 @@ def test_microbatches_change_none_of_them(monkeypatch):
         return jc.fit(TINY, random_data(count=29), optax.sgd(0.05), batch_size=12, **ALL).params
 
     alone = weights()
-    shrink_the_cache(monkeypatch)
+    use_microbatches(monkeypatch)
     assert_close(weights(), alone)
 
 

@@ -20,7 +20,7 @@ from jaxcnn.ops.cpu.pooling import GlobalMean, MaxPool, SumPool
 from jaxcnn.ops.cpu.scaling import Scale, Scaling
 from jaxcnn.ops.geometry import Window
 
-__all__ = ["AGAIN", "Convolution", "Epilogue", "Scaling", "detect"]
+__all__ = ["AGAIN", "Convolution", "Epilogue", "MaxPool", "Scaling", "SumPool", "detect"]
 _WIDEST_DEPTHWISE = 15  # Its code grows with a filter's width; wider ones count as groups of one.
 
 
@@ -51,14 +51,6 @@ def scale(scaling: Scaling, x: Array, **arrays: Array | None) -> Array:
 
 def normalize_pixels(x: Array, gain: Array, b: Array, epsilon: float) -> Array:
     return LayerNorm(_rows(x), epsilon)(x=x, gain=gain, b=b)["y"].reshape(x.shape)
-
-
-def max_pool(x: Array, window: Window) -> Array:
-    return MaxPool(x.shape, window)(x=x)["y"]
-
-
-def sum_pool(x: Array, window: Window) -> Array:
-    return SumPool(x.shape, window)(x=x)["y"]
 
 
 def global_mean(x: Array) -> Array:

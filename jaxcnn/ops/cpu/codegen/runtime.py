@@ -25,12 +25,13 @@ from jaxcnn.ops.cpu.codegen.emit import (
     repeat,
     statement,
     when,
+    where,
     writing,
 )
 from jaxcnn.ops.cpu.codegen.kernel import Kernel
 from jaxcnn.ops.cpu.codegen.target import MOST_THREADS, Target
 
-SPINS = 8000  # before an idle worker goes back to XLA: a few hundred microseconds
+SPINS = 3000  # before an idle worker goes back to XLA: some tens of microseconds
 MOST_BUFFERS = 32
 _LINE = 64  # bytes; counters that different threads change lie this far apart
 _HUGE_PAGE, _MADV_HUGEPAGE = 2 << 20, 14
@@ -183,14 +184,14 @@ def _worker(thread: Int) -> None:
     board, idle = Board(), Variable(Int.of(0))
     with repeat() as go_on_if:
         go_on_if(less(idle.value, SPINS))
-        idle.value += 1
-        with when(less(_CLOSED, board.job.get())):
+        shown = board.job.get()
+        idle.value = where(equal(shown, _FREE), idle.value + 1, Int.of(0))
+        with when(less(_CLOSED, shown)):
             board.busy.add(1)  # From here on, a job that is seen to be open stays in memory.
             job = Job(board.job.get())
             with when(less(_CLOSED, job.address)), when(less(thread, job.threads.get())):
                 call("jaxcnn_work", "i64", job.address, thread)
                 board.job.replace(job.address, _CLOSED)
-                idle.value = Int.of(0)
             board.busy.add(-1)
         _pause()
     board.is_hired[thread].set(0)

@@ -18,7 +18,7 @@ from jaxcnn.ops.cpu.product import best_panel
 _LARGEST_WINOGRAD = 11  # pixels on a side of a filter; the code grows with it
 
 # Cycles, fitted to timings of 1,200 tilings.
-_STAGE = 1800  # to share out a stage among threads
+_STAGE = 5000  # to share out a stage among threads
 _BAND = 30  # to begin one
 _COPY = 1.3  # for a vector that goes into or out of a band
 _PACK = 12  # for a vector of filters
