@@ -5,6 +5,7 @@ from math import prod
 from typing import Any, NamedTuple
 
 import jax
+import jax.numpy as jnp
 from jax import Array, lax
 
 from jaxcnn import layers
@@ -36,8 +37,8 @@ def run_plan(
     plan: Plan, params: Tree, state: Tree, x: Array, train: bool = False, key: Key = None
 ) -> tuple[Array, Tree]:
     """As `run_graph`. A layer that has no kernel, such as a user's own, runs as it is."""
-    runner = _Runner(params, dict(state), train, key)
-    y = runner.run(plan, Maps(x)).computed()
+    runner = _Runner(params, dict(state), train, key, x.dtype == jnp.bfloat16)
+    y = runner.narrowed(runner.run(plan, Maps(x)).computed())
     return y, {name: arrays for name, arrays in runner.state.items() if arrays}
 
 
@@ -58,6 +59,11 @@ class _Runner:
     state: Tree
     train: bool
     key: Key
+    in_bfloat16: bool
+
+    def narrowed(self, x: Array) -> Array:
+        """Kernels hand each other float32, but other layers get the type that they expect."""
+        return x.astype(jnp.bfloat16) if self.in_bfloat16 else x
 
     def run(self, plan: Plan, maps: Maps, shortcut: Array | None = None) -> Maps:
         for step in plan:
@@ -148,7 +154,7 @@ class _Runner:
         of_maps = (len(x), x.shape[-1]), (len(x), 1, 1, x.shape[-1])
         if type(container) is layers.Gate and x.ndim == 4 and outputs[0].shape in of_maps:
             return Maps(x, (cpu.Scaling(per_image=True), {"gain": outputs[0]}))
-        return Maps(container.join(outputs))
+        return Maps(container.join([*map(self.narrowed, outputs)]))
 
     def _apply(self, step: Step, x: Array) -> Array:
         node, layer, (params, state) = step.node, step.node.layer, self._arrays(step)
@@ -160,5 +166,7 @@ class _Runner:
             None if self.key is None else node_key(self.key, node),
             self.train and not node.frozen,
         )
-        y, self.state[node.name] = layer.apply(params, state, x, train=train, key=key)
+        y, self.state[node.name] = layer.apply(
+            params, state, self.narrowed(x), train=train, key=key
+        )
         return y

@@ -7,13 +7,14 @@ from typing import Any
 import jax
 from jax import Array, lax
 
-from jaxcnn.layers import BatchNorm, Conv, Dense, Layer
+from jaxcnn.layers import BatchNorm, Conv, Dense, Layer, LayerScale
 from jaxcnn.layers.base import Shape
 from jaxcnn.model.core import Tree, constrain, forward, only
 from jaxcnn.model.fusion import all_steps, fuse
 from jaxcnn.model.graph import Graph, Node, all_nodes, to_graph
 from jaxcnn.model.kernels import convolution
 from jaxcnn.model.summary import summarize
+from jaxcnn.ops.reference import per_channel
 
 
 @jax.tree_util.register_dataclass
@@ -46,7 +47,7 @@ def prepare(model: Layer, params: Tree, state: Tree, shape: Shape, tuned: bool) 
 
 
 def _fold(graph: Graph, params: Tree, state: Tree) -> Graph:
-    """The graph without the batch norms that follow a convolution. Moves them in `params` too."""
+    """The graph without the scalings that follow a convolution. Moves them in `params` too."""
     nodes: list[Node] = []
     for node in graph:
         layer = node.layer
@@ -59,6 +60,9 @@ def _fold(graph: Graph, params: Tree, state: Tree) -> Graph:
                 "w": conv["w"] * scale[None, None, None],
                 "b": (conv.get("b", 0) - seen["mean"]) * scale + norm["b"],
             }
+        elif type(layer) is LayerScale and nodes and type(nodes[-1].layer) is Conv:
+            gain, conv = params.pop(node.name)["gain"], params[nodes[-1].name]
+            params[nodes[-1].name] = {name: x * per_channel(gain, x) for name, x in conv.items()}
         else:
             branches = tuple(_fold(branch, params, state) for branch in node.branches)
             nodes.append(replace(node, branches=branches))

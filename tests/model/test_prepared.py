@@ -9,7 +9,8 @@ from tests.helpers import assert_close
 
 MODEL = jc.parse_model("""
     Conv(16, 3, connections=2), BatchNorm(), Relu(), MaxPool(2), BatchNorm(),
-    Residual(Conv(24, 3, 2, "same", False), BatchNorm(), shortcut=Conv(24, 1, 2)), Dense(4)
+    Residual(Conv(24, 3, 2, "same", False), BatchNorm(), shortcut=Conv(24, 1, 2)),
+    Conv(5, 1), LayerScale(), Dense(4)
 """)
 
 

@@ -7,6 +7,7 @@ from typing import NamedTuple
 
 import jax
 import jax.numpy as jnp
+import numpy as np
 from jax import Array
 
 from jaxcnn.ops import reference
@@ -70,11 +71,15 @@ def _normal_by_tanh(x: Vec) -> tuple[Vec, Vec]:
 
 
 def _normal(x: Vec) -> tuple[Vec, Vec]:
-    """The normal distribution function, to 10⁻⁷ (Abramowitz and Stegun, 26.2.17)."""
-    density, t = exp(x * x * -0.5) * (1 / sqrt(2 * pi)), 1 / x.intrinsic("fabs").fma(0.2316419, 1)
-    series = _polynomial(t, 1.330274429, -1.821255978, 1.781477937, -0.356563782, 0.319381530)
-    tail = density * t * series
-    return where(x < 0, tail, 1 - tail), density
+    """The normal distribution function, whose tail is ½ p⁻¹⁶ (Abramowitz and Stegun, 26.2.19)."""
+    p = [5.383e-6, 4.88906e-5, 3.80036e-5, 3.2776263e-3, 2.11410061e-2, 4.9867347e-2, 1]
+    size = x.intrinsic("fabs")
+    size = where(size > 16, Vec.of(16), size)
+    power = inverse = 1 / _polynomial(size, *p)
+    for _ in range(4):
+        power *= power
+    density = _polynomial(size, *8 * np.polyder(p)) * inverse * power
+    return where(x < 0, power * 0.5, power.fma(-0.5, 1)), density
 
 
 def _times_x(gate: Callable[[Vec], tuple[Vec, Vec]], x: Vec) -> tuple[Vec, Vec]:

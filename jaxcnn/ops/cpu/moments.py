@@ -1,13 +1,13 @@
 """Each channel's mean and variance: the first half of batch norm."""
 
 from dataclasses import dataclass
-from math import prod
+from math import ceil, prod
 
 from jax import Array
 
-from jaxcnn.ops.cpu.codegen.emit import Index, Int, Variable, Vec, loop
-from jaxcnn.ops.cpu.codegen.kernel import LINE, parallel, shared
-from jaxcnn.ops.cpu.codegen.memory import View, round_up, runs_of_vectors, vectors
+from jaxcnn.ops.cpu.codegen.emit import Index, Int, Variable, Vec, lanes, loop
+from jaxcnn.ops.cpu.codegen.kernel import LINE, parallel, parallel_or_serial, shared
+from jaxcnn.ops.cpu.codegen.memory import Span, View, clipped, round_up, runs_of_vectors, vectors
 from jaxcnn.ops.cpu.operation import AGAIN, Arrays, Operation, Shapes, Views
 from jaxcnn.ops.cpu.sums import chunk_count, each_chunk, ends
 
@@ -36,21 +36,21 @@ def measure(partial: View, x: View, start: Index, stop: Index) -> None:
 
 def join(views: Views, partials: View, pixels: int) -> None:
     """A stage that writes "mean" and "variance"."""
-    for _ in parallel(1):
-        for part in vectors(views["mean"].shape[0]):
-            pivot, shift, squares = (
-                partials[0, 1, part].load(),
-                Variable(Vec.of(0)),
-                Variable(Vec.of(0)),
-            )
-            for index in loop(partials.shape[0]):
-                count, mean = (partials[index, row, part].load() for row in range(2))
-                shift.value += count * (mean - pivot)
-            views["mean"][part] = overall = pivot + shift.value * (1 / pixels)
-            for index in loop(partials.shape[0]):
-                count, mean, own = (partials[index, row, part].load() for row in range(3))
-                squares.value += own + count * (mean - overall) * (mean - overall)
-            views["variance"][part] = squares.value * (1 / pixels)
+    channels = views["mean"].shape[0]
+    for (number,) in parallel_or_serial(partials, ceil(channels / lanes())):
+        for part in clipped(Span(number * lanes(), lanes()), channels):
+            views["mean"][part], views["variance"][part] = _joined(partials[..., part], pixels)
+
+
+def _joined(partials: View, pixels: int) -> tuple[Vec, Vec]:
+    pivot, shift, squares = partials[0, 1].load(), Variable(Vec.of(0)), Variable(Vec.of(0))
+    for index in loop(partials.shape[0]):
+        shift.value += partials[index, 0].load() * (partials[index, 1].load() - pivot)
+    overall = pivot + shift.value * (1 / pixels)
+    for index in loop(partials.shape[0]):
+        count, mean, own = (partials[index, row].load() for row in range(3))
+        squares.value += own + count * (mean - overall) * (mean - overall)
+    return overall, squares.value * (1 / pixels)
 
 
 def with_gradient(views: Views, name: str, at: tuple, gradient: Vec) -> Vec:

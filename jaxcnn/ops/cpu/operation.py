@@ -60,16 +60,13 @@ class Operation:
         raise NotImplementedError
 
     def __call__(self, **inputs: Any) -> Arrays:
-        """Kernels compute in float32, but images come back in the type of "x"."""
-        dtype = jnp.result_type(inputs["x"])
-        wide = jnp.promote_types(dtype, jnp.float32)
-        arrays = {x: jnp.reshape(inputs[x], shape).astype(wide) for x, shape in self.inputs.items()}
-        if wide == jnp.float32:
-            y, *others = _forward_p.bind(*arrays.values(), operation=self, saves=False)
-        else:
-            y, *others = self.reference(arrays)
-        results = dict(zip(self.outputs, (y, *others)))
-        return results | {x: results[x].astype(dtype) for x in ("y", AGAIN) if x in results}
+        """In float32; but wider numbers, for which there are no kernels, stay as they are."""
+        dtype = jnp.promote_types(jnp.result_type(inputs["x"]), jnp.float32)
+        arrays = {x: jnp.reshape(inputs[x], y).astype(dtype) for x, y in self.inputs.items()}
+        if dtype != jnp.float32:
+            return dict(zip(self.outputs, self.reference(arrays)))
+        results = _forward_p.bind(*arrays.values(), operation=self, saves=False)
+        return dict(zip(self.outputs, results))
 
     def source(self, write: Callable[[Views], None], inputs: Shapes, outputs: Shapes) -> Source:
         description = f"{type(self).__name__}{write.__name__.title()} {self}"
@@ -83,9 +80,9 @@ def _lower(context: Any, source: Source, operands: Sequence[Any]) -> Sequence[An
     def call(*arrays: Array) -> Sequence[Array]:
         shapes = [*(shape for _, shape in source.outputs), (max(scratch_size, 1),)]
         results = [jax.ShapeDtypeStruct(shape, np.float32) for shape in shapes]
-        given = [
-            np.float32(0) if x in unread else y.ravel() for (x, _), y in zip(source.inputs, arrays)
-        ]
+        # An axis of size 1 would make XLA copy the array into an equivalent layout.
+        names = [name for name, _ in source.inputs]
+        given = [np.float32(0) if x in unread else y.squeeze() for x, y in zip(names, arrays)]
         return jax.ffi.ffi_call(name, results)(*given)[:-1]  # type: ignore[no-any-return]
 
     results = [ShapedArray(shape, np.float32) for _, shape in source.outputs]

@@ -31,7 +31,7 @@ from jaxcnn.ops.cpu.codegen.emit import (
 from jaxcnn.ops.cpu.codegen.kernel import Kernel
 from jaxcnn.ops.cpu.codegen.target import MOST_THREADS, Target
 
-SPINS = 3000  # before an idle worker goes back to XLA: some tens of microseconds
+SPINS = 1500  # before an idle worker goes back to XLA: some tens of microseconds
 MOST_BUFFERS = 32
 _LINE = 64  # bytes; counters that different threads change lie this far apart
 _HUGE_PAGE, _MADV_HUGEPAGE = 2 << 20, 14
@@ -176,6 +176,7 @@ def _work(job: Job, thread: Int) -> None:
         owner = (thread + turn) % job.threads.get()
         stop = job.first_task(owner + 1)
         with repeat() as go_on_if:
+            go_on_if(less(job.cursor(owner).get(), stop))  # Looking disturbs its owner less.
             go_on_if(less(task := job.cursor(owner).add(1), stop))
             _call_at(job.stage.get(), job.buffers.get(), task, thread)
 

@@ -1,8 +1,8 @@
 """Filters packed in panels, so that the product's loop reads them straight ahead."""
 
-from math import ceil
+from math import ceil, prod
 
-from jaxcnn.ops.cpu.codegen.emit import Index, grid, least, less, loop, when
+from jaxcnn.ops.cpu.codegen.emit import Index, current, grid, least, less, loop, when
 from jaxcnn.ops.cpu.codegen.kernel import parallel_or_serial, shared, spaced
 from jaxcnn.ops.cpu.codegen.memory import Shape, Span, View, add, clear, clipped, copy, transpose
 from jaxcnn.ops.cpu.conv.algorithm import Panels
@@ -20,8 +20,17 @@ def packed_shape(tiling: Tiling) -> Shape:
 
 
 def pack_all(tiling: Tiling, packed: View, w: View) -> None:
-    for group, number in parallel_or_serial(packed, *packed.shape[:2]):
-        _pack(tiling, packed[group, number], w, group, number)
+    groups, panels, *_, depth, _ = packed.shape
+    size = _rows_for_a_task(depth, groups * panels)
+    for group, number, part in parallel_or_serial(packed, groups, panels, depth // size):
+        rows = Span(part * size, size)
+        _pack(tiling, packed[group, number, :, :, rows], w, group, number, rows)
+
+
+def _rows_for_a_task(rows: int, panels: int) -> int:
+    """Few panels are cut up further, so that every thread has some."""
+    most = ceil(rows * panels / current().target.threads)
+    return max(size for size in range(1, min(rows, most) + 1) if rows % size == 0)
 
 
 def _is_transposed(tiling: Tiling) -> bool:
@@ -29,17 +38,17 @@ def _is_transposed(tiling: Tiling) -> bool:
     return tiling.purpose.backward and not tiling.algorithm.geometry.depthwise
 
 
-def _pack(tiling: Tiling, target: View, w: View, group: Index, number: Index) -> None:
+def _pack(tiling: Tiling, target: View, w: View, group: Index, number: Index, rows: Span) -> None:
     algorithm, g, panel = tiling.algorithm, tiling.algorithm.geometry, target.shape[3]
     w, columns = w[..., Span(group * g.maps, g.maps)], Span(number * panel, panel)
     plain = spaced(*g.size, *target.shape[2:]) if isinstance(algorithm, Winograd) else target
     if _is_transposed(tiling):
         for channels in clipped(columns, g.channels):
             for a, b in grid(*g.size):
-                transpose(plain[a, b], w[a, b, channels])
+                transpose(plain[a, b], w[a, b, channels, rows])
     else:
         for maps in clipped(columns, g.maps):
-            copy(plain[..., Span(0, maps.size)], w[..., maps])
+            copy(plain[..., Span(0, maps.size)], w[:, :, rows, maps])
     if isinstance(algorithm, Winograd):
         algorithm.transform_filters(target, plain)
 
@@ -63,7 +72,7 @@ class Filters:
         for index in loop(least(ceil(block.size / panel), count - first)):
             own = self.packed[group, first + index] if self.packed else spaced(*self.shape[2:])
             if not self.packed:
-                _pack(self.tiling, own, self.w, group, first + index)
+                _pack(self.tiling, own, self.w, group, first + index, Span(0, own.shape[2]))
             yield Span(index * panel, panel), own
 
 
@@ -88,7 +97,7 @@ class FilterGradient:
             own = self.sums[chunk, group, block, number] if self.sums else spaced(*self.shape[1:])
             yield Span(number * self.panel, self.panel), own
             if not self.sums:
-                self._unpack(own, group, block, number)
+                self._unpack(own, group, block, number, 0)
 
     def _panel_count(self, block: Index) -> Index:
         """The last block of a depthwise convolution may have fewer."""
@@ -99,24 +108,28 @@ class FilterGradient:
     def finish(self) -> None:
         if not self.sums:
             return
-        for group, block, number in parallel_or_serial(self.sums, *self.sums.shape[1:4]):
+        panels, rows = self.sums.shape[1:4], self.shape[3]
+        size = _rows_for_a_task(rows, prod(panels))
+        for group, block, number, part in parallel_or_serial(self.sums, *panels, rows // size):
             with when(less(number, self._panel_count(block))):
-                sums = self.sums[:, group, block, number]
+                sums = self.sums[:, group, block, number, :, :, Span(part * size, size)]
                 for chunk in loop(1, sums.shape[0]):
                     add(sums[0], sums[chunk])
-                self._unpack(sums[0], group, block, number)
+                self._unpack(sums[0], group, block, number, part * size)
 
-    def _unpack(self, total: View, group: Index, block: Index, number: Index) -> None:
+    def _unpack(self, total: View, group: Index, block: Index, number: Index, row: Index) -> None:
         geometry = self.algorithm.geometry
         dw = self.dw[..., Span(group * geometry.maps, geometry.maps)]
         if isinstance(self.algorithm, Winograd):
             plain = spaced(*geometry.size, *total.shape[2:])
             self.algorithm.transform_filters(plain, total, back=True)
             total = plain
-        rows, columns = Span(block * self.block, self.block), Span(number * self.panel, self.panel)
+        rows = Span(block * self.block + row, total.shape[2])
+        columns = Span(number * self.panel, self.panel)
         if geometry.depthwise:
             rows, columns = Span(0, 1), Span(rows.start + columns.start, self.panel)
-        for channels in clipped(rows, geometry.filter_channels):
-            for maps in clipped(columns, geometry.maps):
-                filled = total[:, :, Span(0, channels.size), Span(0, maps.size)]
-                copy(dw[:, :, channels, maps], filled)
+        with when(less(rows.start, geometry.filter_channels)):
+            for channels in clipped(rows, geometry.filter_channels):
+                for maps in clipped(columns, geometry.maps):
+                    filled = total[:, :, Span(0, channels.size), Span(0, maps.size)]
+                    copy(dw[:, :, channels, maps], filled)

@@ -17,8 +17,8 @@ from jaxcnn.ops.cpu.product import best_panel
 
 _LARGEST_WINOGRAD = 11  # pixels on a side of a filter; the code grows with it
 
-# Cycles, fitted to timings of 1,200 tilings.
-_STAGE = 5000  # to share out a stage among threads
+# Costs in cycles, fitted to timings of many tilings on a Zen 3 core.
+_STAGE = 5000  # to share out a stage between two threads
 _BAND = 30  # to begin one
 _COPY = 1.3  # for a vector that goes into or out of a band
 _PACK = 12  # for a vector of filters
@@ -124,5 +124,6 @@ def cycles(tiling: Tiling) -> float:
     tasks = blocks * (tiling.chunks if backward else bands)
     task = band * ceil(bands / unit / tiling.chunks) * unit if backward else band
     # Threads never run quite alike, so the last is late by part of a task.
-    waiting = _STAGE + task / 20 if min(tasks, target.threads) > 1 else 0
+    threads = min(tasks, target.threads)
+    waiting = _STAGE * (threads / 2) ** 0.5 + task / 20 if threads > 1 else 0
     return (not purpose.packed) * stages + ceil(tasks / target.threads) * task + waiting
