@@ -11,6 +11,7 @@ from workloads import CLASSES, Workload
 
 import jaxcnn as jc
 from contestants import LEARNING_RATE, Contestant, Network, Predict, Spec
+from jaxcnn.run.forward import Forward, Probabilities
 
 _CLASS_NAMES = tuple(map(str, range(CLASSES)))
 
@@ -26,6 +27,9 @@ def prepare(workload: Workload, network: Network, variant: str) -> Contestant:
 
     def predictor(_: np.ndarray) -> Predict:
         weights = jc.init(model, jax.random.key(0), workload.shape)
+        if dtype == "bfloat16":  # As `fit` runs a frozen backbone; `predict` keeps to float32.
+            outputs = Probabilities((0, 255), "cross_entropy", dtype=dtype)
+            return Forward(model, *weights, workload.shape, outputs)
         return partial(jc.predict, jc.Run(model, *weights, _CLASS_NAMES, workload.shape))
 
     return Contestant(trainer, predictor)

@@ -42,7 +42,7 @@ def run_plan(
     return y, {name: arrays for name, arrays in runner.state.items() if arrays}
 
 
-def convolution(step: Step, shape: Shape, bias: bool) -> cpu.Convolution:
+def convolution(step: Step, shape: Shape, bias: bool, bfloat16: bool = False) -> cpu.Convolution:
     """For a batch of `shape`. A dense layer is a convolution of images that have one pixel."""
     layer = step.node.layer
     if isinstance(layer, layers.Dense):
@@ -50,7 +50,9 @@ def convolution(step: Step, shape: Shape, bias: bool) -> cpu.Convolution:
     conv = layer.as_conv(shape[-1]) if isinstance(layer, layers.Whiten) else layer
     assert isinstance(conv, layers.Conv)
     sizes = pair(conv.size), pair(conv.dilation), conv.groups, conv.maps
-    return cpu.convolution(shape, conv.window(shape), *sizes, replace(step.epilogue, bias=bias))
+    return cpu.convolution(
+        shape, conv.window(shape), *sizes, replace(step.epilogue, bias=bias), bfloat16
+    )
 
 
 @dataclass
@@ -92,7 +94,7 @@ class _Runner:
             maps = Maps(maps.computed())
         prologue, scales = maps.pending or (None, {})
         operation = replace(
-            convolution(step, maps.x.shape, "b" in arrays),
+            convolution(step, maps.x.shape, "b" in arrays, self.in_bfloat16),
             prologue=prologue,
             measures=step.measures and self.train,
             forks=step.forks,

@@ -31,8 +31,10 @@ class Prepared:
         return forward(self.graph, self.params, self.state, images, self.tuned, **options)[0]
 
 
-@partial(jax.jit, static_argnames=("model", "shape", "tuned"))
-def prepare(model: Layer, params: Tree, state: Tree, shape: Shape, tuned: bool) -> Prepared:
+@partial(jax.jit, static_argnames=("model", "shape", "tuned", "dtype"))
+def prepare(
+    model: Layer, params: Tree, state: Tree, shape: Shape, tuned: bool, dtype: str = "float32"
+) -> Prepared:
     """Fold batch norms into convolutions; if `tuned`, pack filters for batches of `shape`."""
     names = {node.name for node in all_nodes(to_graph(model))}
     params, state = constrain(model, only(names, params), state), only(names, state)
@@ -41,7 +43,8 @@ def prepare(model: Layer, params: Tree, state: Tree, shape: Shape, tuned: bool) 
     for step in all_steps(fuse(graph) if tuned else ()):
         if type(step.node.layer) in (Conv, Dense):
             own = params[step.node.name] = dict(params[step.node.name])
-            operation = convolution(step, (shape[0], *inputs[step.node.name]), "b" in own)
+            batch = shape[0], *inputs[step.node.name]
+            operation = convolution(step, batch, "b" in own, dtype == "bfloat16")
             own["packed"] = operation.pack(own.pop("w"))
     return Prepared(params, state, graph, tuned)
 

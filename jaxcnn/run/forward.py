@@ -2,7 +2,7 @@
 
 from collections import deque
 from collections.abc import Callable
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from functools import lru_cache
 from math import ceil
 from typing import Any
@@ -29,9 +29,11 @@ class Outputs:
     """From prepared images to a network's flattened outputs."""
 
     value_range: Range
+    dtype: str = field(default="float32", kw_only=True)  # that the layers compute in
 
     def __call__(self, network: Callable[[Array], Array], images: Array) -> Array:
-        return lax.collapse(network(scaled(images, self.value_range)), 1)
+        outputs = network(scaled(images, self.value_range).astype(self.dtype))
+        return lax.collapse(outputs, 1).astype(jnp.float32)
 
 
 @dataclass(frozen=True)
@@ -70,8 +72,11 @@ class Forward:
     def __init__(self, model: Layer, params: Tree, state: Tree, shape: Shape, outputs: Outputs):
         @lru_cache
         def prepared(sharding: Sharding) -> tuple[list[Array], Any]:
-            batch, tuned = (sharding.shard_size, *shape), uses_kernels(sharding.on_cpu)
-            network = prepare(model, params, state, batch, tuned)
+            batch, tuned = (
+                (sharding.shard_size, *shape),
+                uses_kernels(sharding.on_cpu, outputs.dtype),
+            )
+            network = prepare(model, params, state, batch, tuned, outputs.dtype)
             return jax.tree.flatten(sharding.replicate(jax.device_get(network)))
 
         @lru_cache

@@ -97,7 +97,7 @@ class Setup:
         is_drawn = any((row.params or row.state) and row.node.name not in given for row in rows)
         key = seed if is_drawn else None
         if split not in self._features or self._features[split][0] != key:
-            outputs = Outputs(initial.preprocess.kept_range)
+            outputs = Outputs(initial.preprocess.kept_range, dtype=self.config.dtype)
             forward = Forward(self.backbone, initial.params, initial.state, shape, outputs)
             self._features[split] = key, forward(images).reshape(-1, *rows[-1].output_shape)
         return self._features[split][1]

@@ -14,8 +14,9 @@ from jaxcnn.model.summary import Summary
 from jaxcnn.run import sharding
 
 ACCELERATOR_CORES = 200  # An accelerator is about as fast as so many cores.
-# On a CPU, a batch with many more activations than this is cut up, to bound the memory.
+# On a CPU, a batch with more activations than this is cut up, to bound the memory.
 MICROBATCH_ACTIVATIONS = 32_000_000
+ACTIVATIONS_PER_PARAMETER = 3
 
 
 @dataclass(frozen=True)
@@ -49,9 +50,11 @@ def for_training(model: Summary, batch_size: int, tuned: bool) -> TrainSharding:
     if not all(row.node.frozen or row.node.layer.separable for row in model):
         unpadded = batch_size if batch_size % len(devices) else None
         return TrainSharding(devices, shard, per_call, unpadded_size=unpadded)
-    fitting = MICROBATCH_ACTIVATIONS // model.activations
-    sizes = [n for n in range(max(cores, fitting // 4), max(cores, fitting) + 1) if shard % n == 0]
-    is_split = on_cpu and tuned and shard > 2 * max(cores, fitting)
+    # Each microbatch's gradient is added to the others, so large weights need large microbatches.
+    room = max(MICROBATCH_ACTIVATIONS, ACTIVATIONS_PER_PARAMETER * model.parameters)
+    fitting = max(cores, room // model.activations)
+    sizes = [n for n in range(max(cores, fitting // 4), fitting + 1) if shard % n == 0]
+    is_split = on_cpu and tuned and shard > fitting
     return TrainSharding(devices, shard, per_call, max(sizes, default=None) if is_split else None)
 
 

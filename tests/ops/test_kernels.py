@@ -13,7 +13,9 @@ import pytest
 
 from jaxcnn.ops import cpu
 from jaxcnn.ops.cpu.activations import ACTIVATIONS
-from jaxcnn.ops.cpu.codegen import target as targets
+from jaxcnn.ops.cpu.codegen import compiler, target as targets
+from jaxcnn.ops.cpu.codegen.emit import Vec, writing
+from jaxcnn.ops.cpu.codegen.runtime import add_handler
 from jaxcnn.ops.cpu.conv import convolution, planning
 from jaxcnn.ops.cpu.operation import AGAIN
 from jaxcnn.ops.geometry import place_window
@@ -21,6 +23,7 @@ from tests.ops import guarded
 
 HOST = cpu.detect()
 pytestmark = pytest.mark.skipif(not HOST or os.name == "nt", reason="needs vectors and mprotect")
+ZEN_4 = {"triple": "x86_64-unknown-linux-gnu", "cpu": "znver4", "features": ""}
 SEEDS = int(os.environ.get("JAXCNN_TEST_SEEDS", 8))
 
 
@@ -50,7 +53,7 @@ def choose(request, monkeypatch, seed):
     return lambda options: options[random.integers(len(options))]
 
 
-def assert_agrees(operation, choose, ties=False):
+def assert_agrees(operation, choose, ties=False, tolerance=5e-5):
     random = np.random.default_rng(choose(range(1000)))
     arrays = {name: np.float32(random.normal(size=x)) for name, x in operation.inputs.items()}
     if "w" in arrays:
@@ -79,7 +82,7 @@ def assert_agrees(operation, choose, ties=False):
         results |= guarded.run(operation.source(operation.backward, shapes, gradients), known)
     for name, value in expected(arrays, given).items():
         if name in results:
-            limit = 5e-5 * max(np.abs(value).max(), 1)
+            limit = tolerance * max(np.abs(value).max(), 1)
             np.testing.assert_allclose(
                 results[name], value, 0, limit, err_msg=f"{name} {operation}"
             )
@@ -111,6 +114,37 @@ def test_convolution(kind, choose):
         prologue = replace(prologue, activation="silu")
     options = {"prologue": prologue, "measures": choose(maybe), "forks": choose(maybe)}
     assert_agrees(replace(operation, **options), choose)
+
+
+def emulated_dot_pairs(a, b, addend):
+    for operation, number in ("and", -0x10000), ("shl", 16):
+        x, y = (Vec.from_bits(vector.bits().with_constant(operation, number)) for vector in (a, b))
+        addend = x.fma(y, addend)
+    return addend
+
+
+@pytest.mark.parametrize("choose", ["avx512"], indirect=True)
+@pytest.mark.parametrize("seed", range(SEEDS))
+def test_bfloat16_products(choose, monkeypatch):
+    target, algorithms = replace(targets.host(), bfloat16=True), planning.algorithms
+    monkeypatch.setattr(planning, "algorithms", lambda *arguments: algorithms(*arguments)[1:])
+    groups = choose([1, 1, 2])
+    channels, maps = (groups * choose([2, 7, 32, 45, 64, 96, 130]) for _ in range(2))
+    shape = choose([1, 3, 4]), choose([1, 6, 7]), choose([1, 5, 8]), channels
+    epilogue = choose([cpu.Epilogue(), cpu.Epilogue(bias=True, activation="gelu")])
+    options = place_window(shape, 1, 1, "valid"), (1, 1), (1, 1), groups, maps, epilogue
+    operation = cpu.convolution(shape, *options, bfloat16=True)
+
+    monkeypatch.setattr(targets, "detect", lambda: replace(target, **ZEN_4))
+    kernel = operation.source(operation.forward, operation.inputs, operation.outputs).kernel()
+    with writing(kernel):
+        add_handler(kernel, "handler", {})
+    assert "dpbf16ps" in str(kernel) and compiler.machine_code(kernel)
+
+    monkeypatch.setattr(targets, "detect", lambda: target)
+    if not HOST.bfloat16:
+        monkeypatch.setattr(Vec, "dot_pairs", emulated_dot_pairs)
+    assert_agrees(operation, choose, tolerance=0.015)
 
 
 @pytest.mark.parametrize("seed", range(SEEDS // 2))

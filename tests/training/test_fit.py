@@ -140,15 +140,15 @@ def test_frozen_layers_keep_their_weights_and_statistics(augment):
             assert same == (name in ("conv1", "batchnorm1")), name
 
 
-def test_computing_frozen_features_once_changes_nothing(monkeypatch):
+@pytest.mark.parametrize(("dtype", "tolerance"), [("float32", 2e-5), ("bfloat16", 0.03)])
+def test_computing_frozen_features_once_changes_nothing(dtype, tolerance, monkeypatch):
     def weights():
-        return jc.fit(
-            BUSY_BODY, random_data(), optax.sgd(0.1), epochs=4, batch_size=5, freeze="body"
-        ).params
+        options = {"epochs": 4, "batch_size": 5, "freeze": "body", "dtype": dtype}
+        return jc.fit(BUSY_BODY, random_data(), optax.sgd(0.1), **options).params
 
     once = weights()
     monkeypatch.setattr(setup, "MOST_FEATURES", 0)
-    assert_close(once, weights())
+    assert_close(once, weights(), tolerance)
 
 
 def test_early_stopping_keeps_the_best_epoch_and_never_sees_the_test_set():

@@ -18,6 +18,7 @@ pytestmark = pytest.mark.skipif(not uses_kernels(), reason="for the CPU kernels 
 def use_microbatches(monkeypatch):
     monkeypatch.setattr(devices, "core_count", lambda: 2)
     monkeypatch.setattr(sharding, "MICROBATCH_ACTIVATIONS", 1)
+    monkeypatch.setattr(sharding, "ACTIVATIONS_PER_PARAMETER", 0)
 
 
 @pytest.mark.parametrize(("model", "is_split"), [(BUSY, False), (TINY, True)])

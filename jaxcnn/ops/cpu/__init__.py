@@ -26,7 +26,7 @@ _WIDEST_DEPTHWISE = 15  # Its code grows with a filter's width; wider ones count
 
 def convolution(
     shape: Shape, window: Window, size: tuple[int, int], dilation: tuple[int, int], groups: int,
-    maps: int, epilogue: Epilogue,
+    maps: int, epilogue: Epilogue, bfloat16: bool = False,
 ) -> Convolution:  # fmt: skip
     # Last rows and columns that the pool would ignore are not computed.
     down, across = (replace(x, count=x.count // n * n) for x, n in zip(window, epilogue.pool))
@@ -34,7 +34,7 @@ def convolution(
     groups = 1 if depthwise else groups
     counts = groups, shape[3] // groups, maps // groups
     return Convolution(
-        Geometry(shape[0], (down, across), size, dilation, *counts, depthwise), epilogue
+        Geometry(shape[0], (down, across), size, dilation, *counts, depthwise, bfloat16), epilogue
     )
 
 

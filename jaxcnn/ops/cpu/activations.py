@@ -11,7 +11,7 @@ import numpy as np
 from jax import Array
 
 from jaxcnn.ops import reference
-from jaxcnn.ops.cpu.codegen.emit import Vec, emit, lanes, where
+from jaxcnn.ops.cpu.codegen.emit import Vec, where
 
 
 class Activation(NamedTuple):
@@ -25,9 +25,7 @@ def exp(x: Vec) -> Vec:
     # Adding 1.5 · 2²³ rounds to a whole number, which then stands in the lowest bits.
     rounded = x.fma(1 / log(2), 1.5 * 2**23 + 127)
     r = (rounded - (1.5 * 2**23 + 127)).fma(-log(2), x)
-    integers = f"<{lanes()} x i32>"
-    bits = emit(f"shl {integers} {emit(f'bitcast {rounded} to {integers}')}, splat (i32 23)")
-    power = Vec(emit(f"bitcast {integers} {bits} to {x.type}"), x.type)
+    power = Vec.from_bits(rounded.bits().with_constant("shl", 23))
     return power * _polynomial(
         r, 0.00828929059, 0.0418978221, 0.166676521, 0.499991506, 0.999999701, 1
     )

@@ -5,7 +5,7 @@ matrix and one number for each row of the left, and multiplies every pair. A 6×
 12 multiply-adds for 8 loads, which is enough to keep the core's multipliers busy.
 """
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from math import ceil, prod
 
 from jaxcnn.ops.cpu.codegen.emit import Index, Variable, Vec, current, grid, lanes, unravel
@@ -16,16 +16,17 @@ _MOST_ROWS = 10  # Each may need one of x86's 15 integer registers for its addre
 _MOST_STEPS = 5  # in one pass of the innermost loop
 
 
-def multiply(out: View, left: View, right: View, add: bool = False) -> None:
+def multiply(out: View, left: View, right: View, add: bool = False, paired: bool = False) -> None:
     """out[rows, :] = Σ left[rows, depth] · right[depth, :], for a few whole vectors of columns.
 
     `rows` and `depth` may each be several axes, so an image's patches need not be copied out.
+    If the factors are `paired`, each of their floats is two bfloat16 numbers.
     """
     with subroutine(out, left, right) as (out, left, right):
-        _multiply(out, left, right, add)
+        _multiply(out, left, right, add, Vec.dot_pairs if paired else Vec.fma)
 
 
-def _multiply(out: View, left: View, right: View, add: bool) -> None:
+def _multiply(out: View, left: View, right: View, add: bool, multiply_add: Callable) -> None:
     split, width = len(out.shape) - 1, out.shape[-1]
     rows = merged([*zip(out.shape[:-1], left.strides, out.strides)])
     depth = merged([*zip(right.shape[:-1], left.strides[split:], right.strides)])
@@ -44,7 +45,7 @@ def _multiply(out: View, left: View, right: View, add: bool) -> None:
                 for row, totals in zip(lefts, sums):
                     number = row.moved(left_shift).load(volatile=True)
                     for factor, total in zip(factors, totals):
-                        total.value = number.fma(factor, total.value)
+                        total.value = multiply_add(number, factor, total.value)
         for (_, start), totals in zip(tile, sums):
             for column, total in zip(columns, totals):
                 place = out.moved(start)[column]

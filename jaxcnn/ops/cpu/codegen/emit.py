@@ -63,7 +63,10 @@ def call(name: str, result: str, *arguments: "Value") -> str:
     types = ", ".join(argument.type for argument in arguments)
     current().definitions.setdefault(name, f"declare {result} @{name}({types})")
     instruction = f"call {result} @{name}({', '.join(map(str, arguments))})"
-    return statement(instruction) or "" if result == "void" else emit(instruction)  # type: ignore[func-returns-value]
+    if result != "void":
+        return emit(instruction)
+    statement(instruction)
+    return ""
 
 
 @contextmanager
@@ -92,6 +95,10 @@ class Value:
 
     def __and__(self, other: Self) -> Self:
         return type(self)(emit(f"and {self}, {other.name}"), self.type)
+
+    def with_constant(self, operation: str, number: int) -> "Value":
+        """For vectors of integers."""
+        return Value(emit(f"{operation} {self}, splat (i32 {number})"), self.type)
 
     def __invert__(self) -> "Value":
         return Value(emit(f"xor {self}, true"), self.type)
@@ -224,6 +231,26 @@ class Vec(Value):
     def fma(self, factor: "Vec | float", addend: "Vec | float") -> "Vec":
         """self · factor + addend, always rounded once."""
         return self.intrinsic("fma", factor, addend)
+
+    def bits(self) -> Value:
+        """The same register, as integers."""
+        integers = f"<{lanes()} x i32>"
+        return Value(emit(f"bitcast {self} to {integers}"), integers)
+
+    @staticmethod
+    def from_bits(bits: Value) -> "Vec":
+        return Vec(emit(f"bitcast {bits} to {floats(lanes())}"), floats(lanes()))
+
+    def paired_with(self, other: "Vec") -> "Vec":
+        """Both rounded to bfloat16, which is a float's upper half, and put in one lane."""
+        low, high = (vector.bits().with_constant("add", 0x8000) for vector in (self, other))
+        return Vec.from_bits(low.with_constant("lshr", 16) | high.with_constant("and", -0x10000))
+
+    def dot_pairs(self, factor: "Vec", addend: "Vec") -> "Vec":
+        """As `fma`, for lanes that hold pairs: both products are added."""
+        kind = f"<{2 * lanes()} x bfloat>"
+        pairs = (Value(emit(f"bitcast {vector} to {kind}"), kind) for vector in (self, factor))
+        return Vec(call("llvm.x86.avx512bf16.dpbf16ps.512", self.type, addend, *pairs), self.type)
 
     def first(self, width: int) -> "Vec":
         """With zeros in all lanes but the first so many."""

@@ -18,6 +18,7 @@ class Target:
     registers: int  # for vectors
     cache: int  # floats in a typical core's own cache
     threads: int
+    bfloat16: bool = False  # whether it has an instruction for products of pairs of them
 
 
 # Each instruction set's (lanes, registers, cache), and the processor features that it needs.
@@ -49,7 +50,8 @@ def detect() -> Target | None:
     if (vectors := INSTRUCTION_SETS[name][0]) is None:
         return None
     flags = features.flatten() + (",-avx512f" if name == "avx2" else "")
-    return Target(triple, llvm.get_host_cpu_name(), flags, *vectors, core_count())
+    has_bfloat16 = name == "avx512" and "avx512bf16" in present
+    return Target(triple, llvm.get_host_cpu_name(), flags, *vectors, core_count(), has_bfloat16)
 
 
 def core_count() -> int:

@@ -2,11 +2,11 @@
 
 from collections.abc import Iterable
 from dataclasses import dataclass
-from typing import NamedTuple
+from typing import ClassVar, NamedTuple
 
 from jaxcnn.ops.cpu.codegen.memory import Span, View
 from jaxcnn.ops.cpu.codegen.target import Target
-from jaxcnn.ops.geometry import Window
+from jaxcnn.ops.geometry import Slide, Window
 
 # For each panel, which is a few vectors of columns: those columns, and the weights that are theirs.
 Panels = Iterable[tuple[Span, View]]
@@ -24,6 +24,12 @@ class Geometry:
     channels: int  # in a group
     maps: int  # in a group
     depthwise: bool
+    bfloat16: bool  # whether the factors may be rounded to that type
+
+    @property
+    def is_pointwise(self) -> bool:
+        """Whether each output pixel reads just the input pixel in its place."""
+        return all(x == Slide(x.length, 1, 1, 0, x.length) for x in self.window)
 
     @property
     def filter_channels(self) -> int:
@@ -47,11 +53,19 @@ class Algorithm:
     geometry: Geometry
     target: Target
     tile: tuple[int, int] = (1, 1)  # the outputs that are computed together
+    transforms_filters: ClassVar[bool] = False
 
     @property
     def points(self) -> tuple[int, int]:
         """The rows and columns of a filter, as it is multiplied."""
         return self.geometry.size
+
+    def packed_depth(self, depth: int) -> int:
+        return depth
+
+    def transform_filters(self, target: View, source: View) -> None:
+        """From (rows, columns, depth, panel) to the form in which they are multiplied."""
+        raise NotImplementedError
 
     def forward(self, y: View, x: View, filters: Panels) -> None:
         raise NotImplementedError

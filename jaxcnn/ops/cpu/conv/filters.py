@@ -13,24 +13,31 @@ from jaxcnn.ops.cpu.conv.winograd import Winograd
 def packed_shape(tiling: Tiling) -> Shape:
     """(groups, panels, points' rows, points' columns, depth, panel)."""
     g = tiling.algorithm.geometry
-    depth, columns, panel = g.filter_channels, g.maps, tiling.map_panel
-    if _is_transposed(tiling):
-        depth, columns, panel = g.maps, g.channels, tiling.channel_panel
+    columns, panel = (
+        (g.channels, tiling.channel_panel) if _is_transposed(tiling) else (g.maps, tiling.map_panel)
+    )
+    depth = tiling.algorithm.packed_depth(_depth(tiling))
     return g.groups, ceil(columns / panel), *tiling.algorithm.points, depth, panel
 
 
 def pack_all(tiling: Tiling, packed: View, w: View) -> None:
     groups, panels, *_, depth, _ = packed.shape
-    size = _rows_for_a_task(depth, groups * panels)
+    is_paired = depth != _depth(tiling)  # Then the rows of a panel cannot be packed apart.
+    size = depth if is_paired else _rows_for_a_task(depth, groups * panels)
     for group, number, part in parallel_or_serial(packed, groups, panels, depth // size):
-        rows = Span(part * size, size)
-        _pack(tiling, packed[group, number, :, :, rows], w, group, number, rows)
+        rows = Span(part * size, _depth(tiling) if is_paired else size)
+        _pack(tiling, packed[group, number, :, :, Span(rows.start, size)], w, group, number, rows)
 
 
 def _rows_for_a_task(rows: int, panels: int) -> int:
     """Few panels are cut up further, so that every thread has some."""
     most = ceil(rows * panels / current().target.threads)
     return max(size for size in range(1, min(rows, most) + 1) if rows % size == 0)
+
+
+def _depth(tiling: Tiling) -> int:
+    g = tiling.algorithm.geometry
+    return g.maps if _is_transposed(tiling) else g.filter_channels
 
 
 def _is_transposed(tiling: Tiling) -> bool:
@@ -41,7 +48,7 @@ def _is_transposed(tiling: Tiling) -> bool:
 def _pack(tiling: Tiling, target: View, w: View, group: Index, number: Index, rows: Span) -> None:
     algorithm, g, panel = tiling.algorithm, tiling.algorithm.geometry, target.shape[3]
     w, columns = w[..., Span(group * g.maps, g.maps)], Span(number * panel, panel)
-    plain = spaced(*g.size, *target.shape[2:]) if isinstance(algorithm, Winograd) else target
+    plain = spaced(*g.size, rows.size, panel) if algorithm.transforms_filters else target
     if _is_transposed(tiling):
         for channels in clipped(columns, g.channels):
             for a, b in grid(*g.size):
@@ -49,7 +56,7 @@ def _pack(tiling: Tiling, target: View, w: View, group: Index, number: Index, ro
     else:
         for maps in clipped(columns, g.maps):
             copy(plain[..., Span(0, maps.size)], w[:, :, rows, maps])
-    if isinstance(algorithm, Winograd):
+    if algorithm.transforms_filters:
         algorithm.transform_filters(target, plain)
 
 
@@ -72,7 +79,7 @@ class Filters:
         for index in loop(least(ceil(block.size / panel), count - first)):
             own = self.packed[group, first + index] if self.packed else spaced(*self.shape[2:])
             if not self.packed:
-                _pack(self.tiling, own, self.w, group, first + index, Span(0, own.shape[2]))
+                _pack(self.tiling, own, self.w, group, first + index, Span(0, _depth(self.tiling)))
             yield Span(index * panel, panel), own
 
 

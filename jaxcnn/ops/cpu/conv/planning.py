@@ -8,6 +8,7 @@ from math import ceil, lcm, prod
 from jaxcnn.ops.cpu.codegen.memory import round_up
 from jaxcnn.ops.cpu.codegen.target import Target
 from jaxcnn.ops.cpu.conv.algorithm import Algorithm, Geometry, Load
+from jaxcnn.ops.cpu.conv.bfloat16 import Bfloat16
 from jaxcnn.ops.cpu.conv.column_winograd import ColumnWinograd
 from jaxcnn.ops.cpu.conv.depthwise import Depthwise
 from jaxcnn.ops.cpu.conv.direct import Direct
@@ -38,6 +39,8 @@ def choose(geometry: Geometry, target: Target, purpose: Purpose) -> Tiling:
 def algorithms(geometry: Geometry, target: Target) -> list[Algorithm]:
     if geometry.depthwise:
         return [Depthwise(geometry, target)]
+    if geometry.bfloat16 and target.bfloat16 and geometry.is_pointwise:
+        return [Direct(geometry, target), Bfloat16(geometry, target)]
     taps = [ceil(size / slide.stride) for size, slide in zip(geometry.size, geometry.window)]
     ways: list[Algorithm] = [Direct(geometry, target)]
     if geometry.dilation == (1, 1) and max(taps) > 1 and max(geometry.size) <= _LARGEST_WINOGRAD:

@@ -68,6 +68,5 @@ class Tiling:
             return False
         if not self.purpose.backward:
             return self.purpose.pool == (1, 1) and g.maps % self.map_panel == 0
-        is_pointwise = all((x.size, x.stride, x.count) == (1, 1, x.length) for x in g.window)
         is_whole = g.channels % self.block == self.block % self.channel_panel == 0
-        return self.purpose.input_gradient and is_pointwise and is_whole
+        return self.purpose.input_gradient and g.is_pointwise and is_whole

@@ -42,6 +42,8 @@ class Transform(NamedTuple):
 
 
 class Winograd(Algorithm):
+    transforms_filters = True
+
     @cached_property
     def _transforms(self) -> dict[str, Transform]:
         """From "inputs", "filters" and "outputs" to the points."""
