@@ -33,7 +33,7 @@ class Layer:
     """
 
     # Whether it treats each image by itself, draws no random numbers and keeps its state as it is.
-    # Training is faster if every layer does.
+    # If every layer does, a large batch can be trained in parts.
     separable: ClassVar[bool] = False
 
     def init(self, key: Array, shape: Shape) -> tuple[Arrays, Arrays]:

@@ -16,7 +16,7 @@ from jaxcnn.run import sharding
 ACCELERATOR_CORES = 200  # An accelerator is about as fast as so many cores.
 # On a CPU, a batch with more activations than this is cut up, to bound the memory.
 MICROBATCH_ACTIVATIONS = 32_000_000
-ACTIVATIONS_PER_PARAMETER = 3
+ACTIVATIONS_PER_PARAMETER = 6
 
 
 @dataclass(frozen=True)
