@@ -23,9 +23,9 @@ def kernel_errors(
     errors: dict[str, float] = {}
     for equation in traced.eqns:
         if isinstance(operation := equation.params.get("operation"), Operation):
-            name = (
-                str(equation.source_info.name_stack).rpartition("/")[2] or to_graph(model)[-1].name
-            )
+            # A scaling that is left over after the last layer has no name of its own.
+            scopes = str(equation.source_info.name_stack) or to_graph(model)[-1].name
+            name = scopes.rpartition("/")[2]
             errors[name] = float(np.maximum(errors.get(name, 0), _error(operation, seed)))
     return errors
 
@@ -61,7 +61,5 @@ def _compare(operation: Operation, point: Arrays, direction: Arrays, weights: Ar
     for function in defined, lambda arrays: operation(**arrays, **fixed):
         outputs, pull_back = jax.vjp(function, point)
         results.append(jax.tree.leaves((outputs, pull_back(weights))))
-    norm = jnp.linalg.norm
-    return jnp.max(
-        jnp.array([norm((a - b).ravel()) / (norm(a.ravel()) + 1) for a, b in zip(*results)])
-    )
+    norm = jnp.linalg.vector_norm
+    return jnp.max(jnp.array([norm(a - b) / (norm(a) + 1) for a, b in zip(*results)]))

@@ -64,7 +64,7 @@ def apply(
         images: A batch of float NHWC images. The layers compute in their type.
         train: Whether batch norm uses the batch's statistics, and dropout is on.
         key: A JAX random key, for layers that draw random numbers.
-        tuned: Whether to run the fused CPU kernels or plain `lax`. By default, a CPU fuses.
+        tuned: Whether to run the CPU kernels or plain `lax`. By default, a CPU runs the kernels.
     """
     if not jnp.issubdtype(jnp.result_type(images), jnp.floating):
         raise ModelError("apply takes float images; divide 8-bit images by 255 first.")
@@ -147,15 +147,13 @@ def _init(model: Layer, key: Array, shape: Shape, given: frozenset = frozenset()
 
 @partial(jax.jit, static_argnames=("model", "train", "tuned"))
 def _apply(model: Layer, *arrays: Any, key: Array | None, train: bool, tuned: bool | None) -> Any:
-    images, meshes = (
-        arrays[2],
-        (jax.sharding.get_abstract_mesh(), jax.typeof(arrays[2]).sharding.mesh),
-    )
+    params, state, images = arrays
     # A kernel is made for one size of batch, and XLA cannot divide it among devices.
+    meshes = jax.sharding.get_abstract_mesh(), jax.typeof(images).sharding.mesh
     is_plain = isinstance(images.shape[0], int) and images.size > 0
     is_plain &= all(mesh.size <= 1 and not mesh.manual_axes for mesh in meshes)
     tuned = is_plain and uses_kernels(tuned, images.dtype)
-    return forward(to_graph(model), *arrays, tuned, train=train, key=key)  # type: ignore[call-arg,misc]
+    return forward(to_graph(model), params, state, images, tuned, train=train, key=key)
 
 
 def _without_empty(tree: Tree) -> Tree:

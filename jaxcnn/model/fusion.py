@@ -75,10 +75,8 @@ def _extended(step: Step, layer: Layer) -> Step | None:
         return replace(step, epilogue=replace(epilogue, activation=_ACTIVATIONS[layer]))
     if kind is layers.Conv and not epilogue.shortcut and epilogue.pool == (1, 1):
         # ReLU keeps the order of values, so it can wait until a max pool has dropped most of them.
-        if (size := _side_by_side(layer, layers.MaxPool)) and epilogue.activation in (
-            "identity",
-            "relu",
-        ):
+        can_wait = epilogue.activation in ("identity", "relu")
+        if can_wait and (size := _side_by_side(layer, layers.MaxPool)):
             return replace(step, epilogue=replace(epilogue, max_pool=size))
         if size := _side_by_side(layer, layers.MeanPool):
             return replace(step, epilogue=replace(epilogue, mean_pool=size))

@@ -50,9 +50,8 @@ def convolution(step: Step, shape: Shape, bias: bool, bfloat16: bool = False) ->
     conv = layer.as_conv(shape[-1]) if isinstance(layer, layers.Whiten) else layer
     assert isinstance(conv, layers.Conv)
     sizes = pair(conv.size), pair(conv.dilation), conv.groups, conv.maps
-    return cpu.convolution(
-        shape, conv.window(shape), *sizes, replace(step.epilogue, bias=bias), bfloat16
-    )
+    epilogue = replace(step.epilogue, bias=bias)
+    return cpu.convolution(shape, conv.window(shape), *sizes, epilogue, bfloat16)
 
 
 @dataclass
@@ -114,20 +113,14 @@ class _Runner:
             if self.train and not step.node.frozen:
                 x, mean, variance = (x, *maps.moments) if maps.moments else cpu.moments_of(x)
                 self.state[step.node.name] = layer.updated(state, mean, variance, x.shape)
-            gain, centre = (
-                params["gain"] * lax.rsqrt(variance + layer.epsilon),
-                lax.stop_gradient(mean),
-            )
-            arrays |= {
-                "gain": gain,
-                "centre": centre,
-                "offset": params["b"] + (centre - mean) * gain,
-            }
-        scaling = cpu.Scaling(
-            False, "offset" in arrays, step.epilogue.shortcut, step.epilogue.activation
-        )
+            gain = params["gain"] * lax.rsqrt(variance + layer.epsilon)
+            centre = lax.stop_gradient(mean)  # So the mean's gradient goes by way of the offset.
+            offset = params["b"] + (centre - mean) * gain
+            arrays |= {"gain": gain, "centre": centre, "offset": offset}
+        adds, activation = step.epilogue.shortcut, step.epilogue.activation
+        scaling = cpu.Scaling(shifts="offset" in arrays, adds=adds, activation=activation)
         maps = Maps(x, (scaling, arrays))
-        return Maps(maps.computed()) if scaling.adds else maps
+        return Maps(maps.computed()) if adds else maps
 
     def _pool(self, step: Step, maps: Maps) -> Array:
         layer, x = step.node.layer, maps.x
@@ -164,11 +157,7 @@ class _Runner:
             return cpu.normalize_pixels(x, params["gain"], params["b"], layer.epsilon)
         if type(layer) is layers.GlobalMeanPool:
             return cpu.global_mean(x)
-        key, train = (
-            None if self.key is None else node_key(self.key, node),
-            self.train and not node.frozen,
-        )
-        y, self.state[node.name] = layer.apply(
-            params, state, self.narrowed(x), train=train, key=key
-        )
+        key = None if self.key is None else node_key(self.key, node)
+        x, train = self.narrowed(x), self.train and not node.frozen
+        y, self.state[node.name] = layer.apply(params, state, x, train=train, key=key)
         return y

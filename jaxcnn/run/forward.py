@@ -72,10 +72,8 @@ class Forward:
     def __init__(self, model: Layer, params: Tree, state: Tree, shape: Shape, outputs: Outputs):
         @lru_cache
         def prepared(sharding: Sharding) -> tuple[list[Array], Any]:
-            batch, tuned = (
-                (sharding.shard_size, *shape),
-                uses_kernels(sharding.on_cpu, outputs.dtype),
-            )
+            tuned = uses_kernels(sharding.on_cpu, outputs.dtype)
+            batch = sharding.shard_size, *shape
             network = prepare(model, params, state, batch, tuned, outputs.dtype)
             return jax.tree.flatten(sharding.replicate(jax.device_get(network)))
 

@@ -36,6 +36,8 @@ _CUDA_GRAPHS = {
     "DYNAMIC_SLICE_FUSION,CONVOLUTION,WHILE",
     "xla_gpu_graph_min_graph_size": 1,
 }
+# XLA aborts the process when one CPU device has waited 40 s for another, as after Ctrl-Z or sleep.
+_NO_TIMEOUT = {"xla_cpu_collective_call_terminate_timeout_seconds": 1_000_000}
 
 
 @dataclass(frozen=True)
@@ -71,7 +73,7 @@ class Sharding:
                 return function(*arguments)
 
         results: Any = {"out_shardings": _named(self.devices)} if replicate_results else {}
-        return jax.jit(on_mesh, **results)
+        return jax.jit(on_mesh, compiler_options=_NO_TIMEOUT if self.on_cpu else None, **results)
 
     def replicate(self, tree: Any) -> Any:
         """Put a copy of the arrays on every device."""
@@ -86,16 +88,17 @@ def for_prediction(model: Summary, count: int) -> Sharding:
     """A few images make one batch, whose size is a power of two so that few sizes compile."""
     devices = local_devices()
     on_cpu = devices[0].platform == "cpu"
-    room = CORE_ACTIVATIONS * core_count() if on_cpu else ACCELERATOR_ACTIVATIONS
+    cores = core_count()
+    room = CORE_ACTIVATIONS * cores if on_cpu else ACCELERATOR_ACTIVATIONS
     # Large weights do not stay in the cache either, so each reading must serve several images.
     shard = max(1, min(max(room, 2 * model.parameters) // model.activations, 4096))
-    if on_cpu:  # Each core keeps its own images from layer to layer.
-        shard = round_up(max(shard, min(8, 40 * room // model.activations), 1), core_count())
+    if on_cpu:  # Eight if memory allows, and equally many for each core.
+        shard = round_up(max(shard, min(8, 40 * room // model.activations)), cores)
     if count <= shard:
         return Sharding(devices[:1], min(shard, 1 << (count - 1).bit_length()))
     if not on_cpu:
         return Sharding(devices, shard)
-    values, work = shard * prod(model[0].input_shape), shard * model.work // core_count()
+    values, work = shard * prod(model[0].input_shape), shard * model.work // cores
     return Sharding(devices[:1], shard, min(batches_per_call(values, work), 24))
 
 

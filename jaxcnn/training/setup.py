@@ -71,7 +71,12 @@ class Setup:
         optimizer = optimizer_for(config, self.steps)
         config = replace(config, optimizer="sgd", learning_rate=1, weight_decay=0, model=model)
         config = replace(config, class_weights=resolved_weights(config.class_weights, data.train))
-        tuned = len(all_devices()) == 1 and uses_kernels(tuned, config.dtype)
+        device, *others = all_devices()
+        tuned = (
+            device.platform == "cpu"
+            and not others
+            and uses_kernels(tuned is not False, config.dtype)
+        )
         sharding = for_training(self.head, self.batch_size, tuned)
         value_range = UNIT if self.backbone else data.preprocess.kept_range
         self.program = Program(config, optimizer, len(data.classes), value_range, tuned, sharding)
@@ -120,6 +125,5 @@ class Setup:
         def batches() -> np.ndarray:
             return sample(inputs, count * size).reshape(count, size, *inputs.shape[1:])
 
-        return params, recalibrated(
-            head, params, model_state, batches, self.program.value_range, self.program.tuned
-        )
+        options = self.program.value_range, self.program.tuned
+        return params, recalibrated(head, params, model_state, batches, *options)

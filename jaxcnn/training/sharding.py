@@ -32,11 +32,8 @@ class TrainSharding(sharding.Sharding):
 
     def accumulated(self, function: Callable) -> Callable:
         """`function(params, batch)`, summed over microbatches if the model allows."""
-        return (
-            optax.microbatch(function, 1, self.microbatch_size)
-            if self.microbatch_size
-            else function
-        )
+        size = self.microbatch_size
+        return optax.microbatch(function, 1, size) if size else function
 
 
 def for_training(model: Summary, batch_size: int, tuned: bool) -> TrainSharding:
@@ -54,7 +51,7 @@ def for_training(model: Summary, batch_size: int, tuned: bool) -> TrainSharding:
     room = max(MICROBATCH_ACTIVATIONS, ACTIVATIONS_PER_PARAMETER * model.parameters)
     fitting = max(cores, room // model.activations)
     sizes = [n for n in range(max(cores, fitting // 4), fitting + 1) if shard % n == 0]
-    is_split = on_cpu and tuned and shard > fitting
+    is_split = tuned and shard > fitting
     return TrainSharding(devices, shard, per_call, max(sizes, default=None) if is_split else None)
 
 

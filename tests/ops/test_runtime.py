@@ -108,6 +108,15 @@ def test_a_value_that_is_not_finite_reaches_the_output(text, value):
     assert not np.isfinite(jc.apply(model, params, state, x, train=True)[0][1]).any()
 
 
+def test_long_sums_keep_their_digits():
+    model = jc.parse_model("Conv(2, 1), BatchNorm(), Conv(2, 1), BatchNorm(), MeanPool(3, 1)")
+    params, state = jc.init(model, jax.random.key(0), (602, 602, 1))
+    x = np.ones((8, 602, 602, 1), np.float32)
+    gradient = jax.jit(jax.grad(lambda p, x: jc.apply(model, p, state, x)[0].mean()))
+    small = gradient(params, x[:1, :3, :3])
+    assert_close(gradient(params, x), small, 1e-4)
+
+
 def test_batch_norm_far_from_zero():
     model, random = jc.parse_model("Conv(6, 1), BatchNorm(), BatchNorm()"), np.random.default_rng(0)
     params, state = jc.init(model, jax.random.key(0), (40, 40, 3))

@@ -33,9 +33,8 @@ def convolution(
     depthwise = 1 < groups == maps == shape[3] and size[1] <= _WIDEST_DEPTHWISE
     groups = 1 if depthwise else groups
     counts = groups, shape[3] // groups, maps // groups
-    return Convolution(
-        Geometry(shape[0], (down, across), size, dilation, *counts, depthwise, bfloat16), epilogue
-    )
+    geometry = Geometry(shape[0], (down, across), size, dilation, *counts, depthwise, bfloat16)
+    return Convolution(geometry, epilogue)
 
 
 def moments_of(x: Array) -> tuple[Array, Array, Array]:

@@ -13,6 +13,9 @@ from jax import Array
 from jaxcnn.ops import reference
 from jaxcnn.ops.cpu.codegen.emit import Vec, where
 
+# The polynomial of degree 5 that is nearest to exp between ±(ln 2) / 2.
+_EXP_NEAR_ZERO = 0.00828929059, 0.0418978221, 0.166676521, 0.499991506, 0.999999701, 1
+
 
 class Activation(NamedTuple):
     reference: Callable[[Array], Array]
@@ -26,9 +29,7 @@ def exp(x: Vec) -> Vec:
     rounded = x.fma(1 / log(2), 1.5 * 2**23 + 127)
     r = (rounded - (1.5 * 2**23 + 127)).fma(-log(2), x)
     power = Vec.from_bits(rounded.bits().with_constant("shl", 23))
-    return power * _polynomial(
-        r, 0.00828929059, 0.0418978221, 0.166676521, 0.499991506, 0.999999701, 1
-    )
+    return power * _polynomial(r, *_EXP_NEAR_ZERO)
 
 
 def _polynomial(x: Vec, *coefficients: float) -> Vec:

@@ -102,14 +102,10 @@ def _primitive(name: str, results: Callable[..., Shapes]) -> Primitive:
             return compiled((*options.items(),), *arrays)
 
     def one_by_one(arrays: Sequence[Array], axes: Sequence[int | None], **options: Any) -> tuple:
-        def bind(mapped: list) -> Any:
-            return primitive.bind(
-                *[x if y is None else y for x, y in zip(arrays, mapped)], **options
-            )
+        def bind(members: dict[int, Array]) -> Any:
+            return primitive.bind(*(members.get(i, x) for i, x in enumerate(arrays)), **options)
 
-        moved = [
-            None if axis is None else jnp.moveaxis(x, axis, 0) for x, axis in zip(arrays, axes)
-        ]
+        moved = {i: jnp.moveaxis(arrays[i], n, 0) for i, n in enumerate(axes) if n is not None}
         return (stacked := lax.map(bind, moved)), [0] * len(stacked)
 
     primitive.def_impl(evaluate)
@@ -130,30 +126,27 @@ def _forward_results(operation: Operation, saves: bool) -> Shapes:
 def _forward_lowering(context: Any, *operands: Any, operation: Operation, saves: bool) -> Any:
     results = _forward_results(operation, saves)
     written = {name: shape for name, shape in results.items() if name != AGAIN}
-    values = _lower(
-        context, operation.source(operation.forward, operation.inputs, written), operands
-    )
-    named = dict(zip(written, values)) | {AGAIN: operands[0]}
+    source = operation.source(operation.forward, operation.inputs, written)
+    named = dict(zip(written, _lower(context, source, operands))) | {AGAIN: operands[0]}
     return [named[name] for name in results]
 
 
 def _forward_elsewhere(*inputs: Array, operation: Operation, saves: bool) -> list[Array]:
+    """For a program that was traced for a CPU, but is compiled for an accelerator."""
     unused = [jnp.zeros(shape, jnp.float32) for shape in operation.saved.values() if saves]
     return [*operation.reference(dict(zip(operation.inputs, inputs))), *unused]
 
 
 def _forward_jvp(inputs: tuple, tangents: tuple, operation: Operation, saves: bool) -> tuple:
-    results, count = (
-        _forward_p.bind(*inputs, operation=operation, saves=True),
-        len(operation.outputs),
-    )
+    results = _forward_p.bind(*inputs, operation=operation, saves=True)
+    outputs, saved = results[: len(operation.outputs)], results[len(operation.outputs) :]
     varied = {x: dx for x, dx in zip(operation.inputs, tangents) if type(dx) is not ad.Zero}
     derivative = Derivative(operation, (*varied,), (*operation.outputs,), transposed=False)
     arrays = *inputs, *results, *varied.values()
     changes = derivative.bind(*arrays) if operation.has_backward else derivative.reference(*arrays)
     if not saves:
-        return results[:count], changes
-    return results, [*changes, *(ad.Zero(jax.typeof(x).to_tangent_aval()) for x in results[count:])]
+        return outputs, changes
+    return results, [*changes, *(ad.Zero(jax.typeof(x).to_tangent_aval()) for x in saved)]
 
 
 _forward_p = _primitive("forward", _forward_results)
@@ -212,9 +205,8 @@ def _derivative_jvp(arrays: tuple, tangents: tuple, derivative: Derivative) -> t
 def _derivative_transpose(cotangents: list, *arrays: Any, derivative: Derivative) -> list:
     point, changes = arrays[: len(derivative.point)], arrays[len(derivative.point) :]
     operation, inputs, outputs, transposed = vars(derivative).values()
-    if (
-        not transposed
-    ):  # Outputs after the first, such as batch norm's statistics, are often unused.
+    if not transposed:
+        # Outputs after the first, such as batch norm's statistics, often have no gradient.
         used = [i for i, dy in enumerate(cotangents) if i == 0 or type(dy) is not ad.Zero]
         outputs, cotangents = tuple(outputs[i] for i in used), [cotangents[i] for i in used]
     opposite = Derivative(operation, inputs, outputs, not transposed)
@@ -223,12 +215,16 @@ def _derivative_transpose(cotangents: list, *arrays: Any, derivative: Derivative
     return [None] * len(point) + wanted
 
 
-_derivative_p = _primitive(
-    "derivative", lambda derivative: derivative.changes(derivative.transposed)
-)
+def _derivative_results(derivative: Derivative) -> Shapes:
+    return derivative.changes(of_inputs=derivative.transposed)
+
+
+def _derivative_elsewhere(*arrays: Array, derivative: Derivative) -> list[Array]:
+    return derivative.reference(*arrays)
+
+
+_derivative_p = _primitive("derivative", _derivative_results)
 mlir.register_lowering(_derivative_p, _derivative_lowering, platform="cpu")
-mlir.register_lowering(
-    _derivative_p, mlir.lower_fun(lambda *x, derivative: derivative.reference(*x))
-)
+mlir.register_lowering(_derivative_p, mlir.lower_fun(_derivative_elsewhere))
 ad.primitive_jvps[_derivative_p] = _derivative_jvp
 ad.primitive_transposes[_derivative_p] = _derivative_transpose

@@ -25,7 +25,7 @@ from jaxcnn.ops.cpu.codegen.kernel import LINE, parallel, shared
 from jaxcnn.ops.cpu.codegen.memory import Shape, View, blocks, clear, round_up, vectors
 from jaxcnn.ops.cpu.operation import Arrays, Operation, Shapes, Views
 from jaxcnn.ops.cpu.scaling import Scaling
-from jaxcnn.ops.cpu.sums import chunk_count, each_chunk, total
+from jaxcnn.ops.cpu.sums import chunk_count, each_chunk, subtotal, total
 from jaxcnn.ops.geometry import Slide, Window
 
 
@@ -74,12 +74,10 @@ class SumPool(Operation):
                 n, y = unravel(row, (images, height))
                 self._collect(dx[n, y], views, n, y)
                 if self.prologue:
-                    for x in loop(width):
-                        for part in vectors(channels):
-                            at = n, y, x, part
-                            dx[at] = self.prologue.backward(
-                                views, at, dx[at].load(), sums[0, chunk]
-                            )
+                    with subtotal(sums[0, chunk]) as own:
+                        for x in loop(width):
+                            for at in ((n, y, x, part) for part in vectors(channels)):
+                                dx[at] = self.prologue.backward(views, at, dx[at].load(), own)
         if self.prologue:
             for _ in parallel(1):
                 self.prologue.finish(views, sums)

@@ -36,11 +36,7 @@ class Scaling:
         x = arrays["x"]
         names = self.inputs(x.shape).keys() - {"addend"}
         rows = {name: jnp.expand_dims(arrays[name], range(1, x.ndim - 1)) for name in names}
-        z = (
-            (x - rows["centre"]) * rows["gain"] + rows["offset"]
-            if self.shifts
-            else x * rows["gain"]
-        )
+        z = (x - rows.get("centre", 0)) * rows["gain"] + rows.get("offset", 0)
         return ACTIVATIONS[self.activation].reference(z + arrays["addend"] if self.adds else z)
 
     def forward(self, views: Views, at: tuple) -> Vec:
@@ -62,9 +58,8 @@ class Scaling:
         """Add up `sums` of shape (images, chunks, 2, channels)."""
         for row, name in enumerate(("dgain", "doffset")):
             for image in loop(views[name].shape[0]) if name in views else ():
-                add_up(
-                    views[name][image], sums[image, :, row] if self.per_image else sums[:, :, row]
-                )
+                terms = sums[image, :, row] if self.per_image else sums[:, :, row]
+                add_up(views[name][image], terms)
 
     def _row(self, rows: View, at: tuple) -> Vec:
         return rows[at[0] if self.per_image else 0, at[-1]].load()
@@ -76,9 +71,8 @@ class Scaling:
     def _activated(self, views: Views, at: tuple) -> tuple[Vec, Vec]:
         offset = self._row(views["offset"], at) if self.shifts else -0.0
         z = self._centred(views, at).fma(self._row(views["gain"], at), offset)
-        return ACTIVATIONS[self.activation].kernel(
-            z + views["addend"][at].load() if self.adds else z
-        )
+        z = z + views["addend"][at].load() if self.adds else z
+        return ACTIVATIONS[self.activation].kernel(z)
 
 
 @dataclass(frozen=True)

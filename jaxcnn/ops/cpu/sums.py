@@ -1,11 +1,12 @@
 """Sums over many pixels. Each task has a row of its own, and the rows are added in order."""
 
 from collections.abc import Iterator
+from contextlib import contextmanager
 from math import ceil
 
 from jaxcnn.ops.cpu.codegen.emit import Index, Variable, Vec, current, grid, loop
-from jaxcnn.ops.cpu.codegen.kernel import GRAIN, parallel
-from jaxcnn.ops.cpu.codegen.memory import View, vectors
+from jaxcnn.ops.cpu.codegen.kernel import GRAIN, parallel, private
+from jaxcnn.ops.cpu.codegen.memory import View, add, clear, vectors
 
 
 def add_up(target: View, rows: View) -> None:
@@ -16,8 +17,16 @@ def add_up(target: View, rows: View) -> None:
         target[part] = own.value
 
 
+@contextmanager
+def subtotal(sums: View) -> Iterator[View]:
+    """Gives zeros to add to, and then adds them to `sums`. One long sum would lose digits."""
+    clear(own := private(*sums.shape))
+    yield own
+    add(sums, own)
+
+
 def chunk_count(rows: int, width: int, most_rows: int = 2048) -> int:
-    """How many tasks to make of so many rows. A long sum would lose digits."""
+    """How many tasks to make of so many rows of `width` floats."""
     threads = current().target.threads
     wanted = max(min(rows * width // GRAIN, 4 * threads), ceil(rows / most_rows))
     return min(rows, 1 if wanted <= 1 else ceil(wanted / threads) * threads)

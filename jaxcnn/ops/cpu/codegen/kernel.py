@@ -92,9 +92,7 @@ def parallel(*counts: int) -> Iterator[tuple[Index, ...]]:
             slot = emit(f"inttoptr {buffers + 8 * index} to ptr")
             statement(f"%{buffer} = load ptr, ptr {slot}")
         # How much scratch memory there is will be known only at the end.
-        start, step = (
-            Int(emit(f"load i64, ptr @{size}")) for size in ("private_start", "private_step")
-        )
+        start, step = (Int(emit(f"load i64, ptr @private_{name}")) for name in ("start", "step"))
         statement(f"%private = getelementptr float, ptr %scratch, {start + thread * step}")
         yield unravel(task, counts)
 

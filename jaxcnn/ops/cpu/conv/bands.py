@@ -1,6 +1,7 @@
 """Moving a band between the whole batch and a thread's own memory."""
 
 from collections.abc import Iterator
+from contextlib import nullcontext
 from dataclasses import dataclass
 
 from jaxcnn.ops.cpu.codegen.emit import Index, Int, equal, grid, least, less, loop, most, when
@@ -9,7 +10,7 @@ from jaxcnn.ops.cpu.codegen.memory import Shape, Span, View, clear, copy, side_b
 from jaxcnn.ops.cpu.conv.tiling import Tiling
 from jaxcnn.ops.cpu.operation import AGAIN, Views
 from jaxcnn.ops.cpu.scaling import Scaling
-from jaxcnn.ops.cpu.sums import total
+from jaxcnn.ops.cpu.sums import subtotal, total
 
 
 @dataclass(frozen=True)
@@ -96,14 +97,14 @@ class Band:
         band = band.placed_at(self.first_image, top, -across.before)
         band = band[:, :, Span(0, across.length), Span(0, dx.shape[3])]
 
-        def write_row(n: Index, y: Index, earlier: View | None) -> None:
+        def write_row(n: Index, y: Index, earlier: View | None, own_sums: View) -> None:
             if prologue is None:
                 for target, *terms in side_by_side(*(x[n, y] for x in (dx, band, earlier) if x)):
                     target[...] = total([term.load() for term in terms])
                 return
             for column, part in _vectors(dx[n, y]):
                 at = n, y, column, part
-                value = prologue.backward(views, at, band[at].load(), sums[n])
+                value = prologue.backward(views, at, band[at].load(), own_sums)
                 dx[at] = value + earlier[at].load() if earlier else value
 
         start, stop = most(top, 0), least(top + height, down.length)
@@ -113,10 +114,11 @@ class Band:
             if prologue:
                 with when(equal(self.first_row, 0)):
                     clear(sums[n])
-            for y in loop(start, fresh) if overlap else ():
-                write_row(n, y, dx)
-            for y in loop(fresh, stop):
-                write_row(n, y, views.get(f"d{AGAIN}"))
+            with subtotal(sums[n]) if prologue else nullcontext(sums) as own_sums:
+                for y in loop(start, fresh) if overlap else ():
+                    write_row(n, y, dx, own_sums)
+                for y in loop(fresh, stop):
+                    write_row(n, y, views.get(f"d{AGAIN}"), own_sums)
 
 
 def _vectors(row: View) -> Iterator[tuple[Index, Span]]:

@@ -33,9 +33,7 @@ class Direct(Algorithm):
         return cycles(self.target, load.tiles, depth, load.maps, load.map_panel)
 
     def backward_cycles(self, load: Load, inputs: bool, filters: bool) -> float:
-        taps = prod(self.points)
-        of_inputs = cycles(self.target, load.tiles, load.maps, load.channels, load.channel_panel)
-        of_filters = cycles(
-            self.target, taps * load.channels, load.tiles, load.maps, load.map_panel
-        )
+        taps, (pixels, channels, maps, channel_panel, map_panel) = prod(self.points), load
+        of_inputs = cycles(self.target, pixels, maps, channels, channel_panel)
+        of_filters = cycles(self.target, taps * channels, pixels, maps, map_panel)
         return inputs * taps * of_inputs + filters * of_filters

@@ -39,10 +39,8 @@ class Epilogue:
     @property
     def _saves_slope(self) -> bool:
         """ReLU's slope can be read from its output."""
-        return self.activation != "identity" and (self.activation, self.mean_pool) != (
-            "relu",
-            (1, 1),
-        )
+        is_in_output = self.activation == "relu" and self.mean_pool == (1, 1)
+        return self.activation != "identity" and not is_in_output
 
     def saved(self, y: Shape) -> Shapes:
         slope = {"slope": (*y[:3], prod(self.mean_pool), y[3])} if self._saves_slope else {}
@@ -70,8 +68,10 @@ class Epilogue:
                     views["winner"][at] = winner
             results = []
             for number, value in enumerate(values):
-                value += views["b"][at[3]].load() if self.bias else -0.0
-                value += views["shortcut"][at].load() if self.shortcut else -0.0
+                if self.bias:
+                    value += views["b"][at[3]].load()
+                if self.shortcut:
+                    value += views["shortcut"][at].load()
                 value, slope = ACTIVATIONS[self.activation].kernel(value)
                 results.append(value)
                 if "slope" in views:
@@ -93,29 +93,20 @@ class Epilogue:
             if "dshortcut" in views:
                 views["dshortcut"][at] = gradients[0]
             if self.max_pool != (1, 1):
-                winner, numbers = views["winner"][at].load(), range(len(pixels))
-                gradients = [
-                    where(winner.compare("oeq", n), gradients[0], Vec.of(0)) for n in numbers
-                ]
+                winner, gradient = views["winner"][at].load(), gradients[0]
+                wins = (winner.compare("oeq", number) for number in range(len(pixels)))
+                gradients = [where(has_won, gradient, Vec.of(0)) for has_won in wins]
             for pixel, gradient in zip(pixels, gradients):
                 pixel[...] = gradient
 
     def _windows(self, y: View, band: Band, z: View) -> Iterator[tuple[tuple, list[View]]]:
         """Each vector of the band's outputs: its place in `y`, and its pool's pixels in `z`."""
         (down, across), z = self.pool, z.placed_at(band.first_image, band.first_row)
-        first = band.first_row // down
+        first, taps = band.first_row // down, [*product(range(down), range(across))]
         for n in band.images():
             for i in loop(first, least(first + band.tiling.rows // down, y.shape[1])):
                 for j in loop(y.shape[2]):
+                    window = z[n, Span(i * down, down), Span(j * across, across)]
                     for maps in vectors(y.shape[3]):
-                        # The band's own rows are padded to whole vectors.
-                        corner = z[
-                            n,
-                            Span(i * down, down),
-                            Span(j * across, across),
-                            Span(maps.start, lanes()),
-                        ]
-                        yield (
-                            (n, i, j, maps),
-                            [corner[a, b] for a, b in product(range(down), range(across))],
-                        )
+                        whole = window[..., Span(maps.start, lanes())]  # The band has room for it.
+                        yield (n, i, j, maps), [whole[tap] for tap in taps]

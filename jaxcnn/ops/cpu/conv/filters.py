@@ -13,9 +13,9 @@ from jaxcnn.ops.cpu.conv.winograd import Winograd
 def packed_shape(tiling: Tiling) -> Shape:
     """(groups, panels, points' rows, points' columns, depth, panel)."""
     g = tiling.algorithm.geometry
-    columns, panel = (
-        (g.channels, tiling.channel_panel) if _is_transposed(tiling) else (g.maps, tiling.map_panel)
-    )
+    columns, panel = g.maps, tiling.map_panel
+    if _is_transposed(tiling):
+        columns, panel = g.channels, tiling.channel_panel
     depth = tiling.algorithm.packed_depth(_depth(tiling))
     return g.groups, ceil(columns / panel), *tiling.algorithm.points, depth, panel
 

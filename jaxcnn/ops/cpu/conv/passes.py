@@ -14,7 +14,7 @@ from jaxcnn.ops.cpu.conv.filters import FilterGradient, Filters
 from jaxcnn.ops.cpu.conv.tiling import Tiling
 from jaxcnn.ops.cpu.operation import AGAIN, Views
 from jaxcnn.ops.cpu.scaling import Scaling
-from jaxcnn.ops.cpu.sums import add_up, ends
+from jaxcnn.ops.cpu.sums import add_up, ends, subtotal
 
 
 @dataclass
@@ -98,8 +98,9 @@ class Backward(Pass):
     def _of_band(self, band: Band, chunk: Index, group: Index, block: Index) -> None:
         g, tiling, channels = self.geometry, self.tiling, self.block(block)
         band.clear_overhang(dz := band.new_outputs(round_up(self.width, tiling.map_panel)))
-        for own in self.narrowed(group, channels if g.depthwise else Span(0, g.maps), g.maps):
-            self.epilogue.backward(own, band, dz, self.bias_sums[chunk, group, block])
+        with subtotal(self.bias_sums[chunk, group, block]) as bias_sums:
+            for own in self.narrowed(group, channels if g.depthwise else Span(0, g.maps), g.maps):
+                self.epilogue.backward(own, band, dz, bias_sums)
         dz = self.algorithm.transform_outputs(dz)
         if self.dw:
             x, sums = self.read(band, group, channels), self.dw.panels(chunk, group, block)
