@@ -65,18 +65,23 @@ def layer_seconds(model: jc.Layer, shape: tuple[int, ...], backward: bool) -> fl
     params, state = jc.init(model, jax.random.key(0), shape)
     x = jax.random.normal(jax.random.key(0), (BATCH, *shape))
 
-    def step(_: Array, x: Array) -> Array:
-        def forward(params: Any, inputs: Array = x) -> Array:
-            return jc.apply(model, params, state, inputs, train=True)[0]
+    def repeated(params: Any, x: Array) -> Array:
+        def step(_: Array, sample: Array) -> Array:
+            # Each pass seems to depend on the one before, or XLA would run just one.
+            own, images, _ = lax.optimization_barrier((params, x, sample))
 
-        results = forward(params)
-        if backward:  # A first layer's inputs need no gradient.
-            y, pull_back = jax.vjp(forward, params, *[x] * (shape[2] > 3))
-            results = pull_back(y)
-        # Each pass depends on the one before, or XLA would run just one.
-        return x.at[0, 0, 0, 0].add(0 * sum(y.ravel()[0] for y in jax.tree.leaves(results)))
+            def forward(params: Any, inputs: Array = images) -> Array:
+                return jc.apply(model, params, state, inputs, train=True)[0]
 
-    return seconds(jax.jit(lambda x: lax.fori_loop(0, REPEATS, step, x)), x) / REPEATS
+            results = forward(own)
+            if backward:  # A first layer's inputs need no gradient.
+                y, pull_back = jax.vjp(forward, own, *[images] * (shape[2] > 3))
+                results = pull_back(y)
+            return sample + sum(y.ravel()[0] for y in jax.tree.leaves(results))
+
+        return lax.fori_loop(0, REPEATS, step, np.float32(0))
+
+    return seconds(jax.jit(repeated), params, x) / REPEATS
 
 
 def main() -> None:

@@ -142,7 +142,11 @@ def train_loop(trainers: Sequence[Trainer], callback: Callback | None = None) ->
         for items in zip(*sources):
             count, stacks = items[0][0], sharding.shard([stack for _, stack in items])
             if not clock:  # Compile before the clock starts.
-                jax.block_until_ready(steps(np.int32(0), [*zip(states, stacks, seeds)]))
+                no_steps = np.int32(0), [*zip(states, stacks, seeds)]
+                if setup.program.loops:
+                    jax.block_until_ready(steps(*no_steps))
+                else:
+                    steps.lower(*no_steps).compile()  # type: ignore[attr-defined]
                 clock = time.perf_counter()
             results = steps(np.int32(count), [*zip(states, stacks, seeds)])
             states = [state for state, _ in results]

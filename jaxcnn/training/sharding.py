@@ -42,7 +42,7 @@ def for_training(model: Summary, batch_size: int, tuned: bool) -> TrainSharding:
     on_cpu, shard = devices[0].platform == "cpu", ceil(batch_size / len(devices))
     work = shard * model.work // (cores if on_cpu else ACCELERATOR_CORES)
     per_call = sharding.batches_per_call(batch_size * prod(model[0].input_shape), work)
-    if on_cpu and not tuned:  # Inside a loop, the gradient of lax's convolution is far slower.
+    if on_cpu and not tuned:  # `Program.loops` says why.
         per_call = 1
     if not all(row.node.frozen or row.node.layer.separable for row in model):
         unpadded = batch_size if batch_size % len(devices) else None

@@ -42,6 +42,11 @@ class Program:
     tuned: bool
     sharding: TrainSharding
 
+    @property
+    def loops(self) -> bool:
+        """On a CPU, the gradient of `lax`'s convolution is far slower inside a loop."""
+        return self.tuned or not self.sharding.on_cpu
+
 
 def train_step(program: Program, state: TrainState, batch: Batch, key: Array) -> tuple:
     """Take one step of gradient descent. Returns the new state, and the loss and accuracy."""
@@ -105,7 +110,7 @@ def train_steps(program: Program, count: Array, state: TrainState, stack: Batch,
         return state, carry[1].at[index].set(metrics)
 
     key, start = jax.random.key(seed), (state, jnp.zeros((len(stack.targets), 2), jnp.float32))
-    if program.sharding.on_cpu and not program.tuned:  # `for_training` says why.
+    if not program.loops:
         return body(0, start)
     return lax.fori_loop(0, count, body, start)
 
