@@ -42,6 +42,7 @@ def gradient_function(tuned):
 @pytest.mark.skipif(not shutil.which("cc"), reason="needs a C compiler")
 def test_the_structs_match_the_header_that_jaxlib_ships(tmp_path):
     lines = [f"_Static_assert(sizeof(XLA_FFI_Api_Version) == {ctypes.sizeof(xla_api.Version)});"]
+    lines.append(f"_Static_assert(XLA_FFI_Extension_Metadata == {xla_api.METADATA_EXTENSION});")
     used = {
         "Api_Version": (xla_api.Version, "major_version minor_version"),
         "Buffer": (xla_api.Buffer, "data"),

@@ -114,7 +114,7 @@ def add_handler(kernel: Kernel, name: str, written: dict[int, int]) -> None:
     with function(name, 1) as (frame,):
         buffers = _on_stack(8 * MOST_BUFFERS)
         call("jaxcnn_begin", "i64", frame, buffers)
-        with when(equal(_field(frame, xla_api.CallFrame.extension_start), 0)):
+        with when(~_asks_for_metadata(frame)):
             for index, size in written.items():
                 if size >= _HUGE_PAGE // 2 and "linux" in kernel.target.triple:
                     _ask_for_huge_pages(Word(buffers)[index].get(), size)
@@ -124,22 +124,29 @@ def add_handler(kernel: Kernel, name: str, written: dict[int, int]) -> None:
 
 
 def _begin(frame: Int, buffers: Word) -> None:
-    """List the buffers' addresses; or, in the call that has an extension, tell XLA our version."""
-    extension = _field(frame, xla_api.CallFrame.extension_start)
-    with when(extension.compare("ne", 0)):
+    """List the buffers' addresses; or, if XLA only asks about the handler, tell it our version."""
+    with when(is_question := _asks_for_metadata(frame)):
+        extension = _field(frame, xla_api.CallFrame.extension_start)
         metadata = _field(extension, xla_api.MetadataExtension.metadata)
         version = metadata + xla_api.Metadata.api_version.offset
         Word(version).set(sizeof(xla_api.Version))
         Word(version + xla_api.Version.major_version.offset, "i32").set(xla_api.VERSION[0])
         Word(version + xla_api.Version.minor_version.offset, "i32").set(xla_api.VERSION[1])
         Word(metadata + xla_api.Metadata.traits.offset, "i32").set(0)
-    with when(equal(extension, 0)):
+    with when(~is_question):
         for member in xla_api.CallFrame.args, xla_api.CallFrame.rets:  # They are laid out alike.
             count = _field(frame + member.offset, xla_api.Args.size)
             items = Word(_field(frame + member.offset, xla_api.Args.args))
             for index in loop(count):
                 buffers[index].set(_field(items[index].get(), xla_api.Buffer.data))
             buffers = buffers[count]
+
+
+def _asks_for_metadata(frame: Int) -> Value:
+    extension, kind = _field(frame, xla_api.CallFrame.extension_start), Variable(Int.of(0))
+    with when(~equal(extension, 0)):
+        kind.value = _field(extension, xla_api.MetadataExtension.type) % 2**32  # It has 32 bits.
+    return equal(kind.value, xla_api.METADATA_EXTENSION)
 
 
 def _run(frame: Int, stage: Int, buffers: Int, tasks: Int, threads: Int) -> None:

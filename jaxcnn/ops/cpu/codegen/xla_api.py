@@ -4,6 +4,7 @@ from ctypes import Structure, c_int32, c_int64, c_size_t, c_void_p
 from typing import Any
 
 VERSION = 0, 3
+METADATA_EXTENSION = 1
 
 
 def _struct(name: str, **fields: Any) -> Any:
