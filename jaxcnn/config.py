@@ -10,6 +10,7 @@ from jaxcnn.errors import Error, require_one_of
 from jaxcnn.layers import Layer
 from jaxcnn.options import (
     NOT_NEGATIVE,
+    POSITIVE,
     Count,
     Fraction,
     NonNegative,
@@ -25,6 +26,10 @@ from jaxcnn.options import (
 )
 
 DEFAULT_RATES = {"sgd": 0.01, "adam": 0.001, "muon": 0.02}
+BALANCING = {
+    "balanced": 1.0,
+    "sqrt_balanced": 0.5,
+}  # A class of n images weighs 1 / n to this power.
 _BY_OPTIMIZER: Any = None  # The default rate is filled in once the optimiser is known.
 _Model = Annotated[Layer, Rule(lambda x: isinstance(x, Layer), "a layer, such as Sequential")]
 _Optimizer = Annotated[Any, one_of(*DEFAULT_RATES, also=lambda x: hasattr(x, "init"))]
@@ -36,10 +41,11 @@ _Text = Annotated[str | None, Rule(lambda x: isinstance(x, str), "text")]
 
 def _are_weights(value: Any) -> bool:
     numbers = isinstance(value, tuple) and all(map(NOT_NEGATIVE.holds, value))
-    return value == "balanced" or (numbers and any(value))
+    return value in BALANCING or (numbers and any(value))
 
 
-_Weights = Annotated[tuple | str | None, Rule(_are_weights, "balanced, or a number for each class")]
+_WEIGHTS = "balanced, sqrt_balanced, or a number for each class"
+_Weights = Annotated[tuple | str | None, Rule(_are_weights, _WEIGHTS, tuple(BALANCING))]
 
 
 @dataclass(frozen=True)
@@ -85,7 +91,7 @@ class Config(Augment, _Optimization):
 
     init_from: Annotated[_Text, "Start from this run, or a folder with timm's weights."] = None
     _: KW_ONLY
-    epochs: Annotated[Positive, "Passes over the training images; may be a fraction."] = 1.0
+    epochs: Annotated[NonNegative, "Passes over the training images; may be a fraction."] = 1.0
     batch_size: Annotated[Count, "The number of images in each step."] = 100
     seed: Annotated[int, whole(0, 2**32 - 1), "Fixes the initialisation and every random draw."] = 0
     shuffle: Annotated[Switch, "Show the images in a new order each epoch."] = True
@@ -98,6 +104,10 @@ class Config(Augment, _Optimization):
     freeze: Annotated[_Text, "Layers not to train: conv1,conv2, or body for the backbone."] = None
     keep_best: Annotated[Switch, "End with the epoch of the best validation accuracy."] = False
     patience: Annotated[int, whole(0), "Stop after this many epochs without a new best."] = 0
+    solve_head: Annotated[Switch, "Before any step, fit the last layer by ridge regression."] = (
+        False
+    )
+    ridge: Annotated[float | None, POSITIVE, "Its penalty. Default: by cross-validation."] = None
 
     def __post_init__(self) -> None:
         own = vars(self)
@@ -108,6 +118,8 @@ class Config(Augment, _Optimization):
         if isinstance(self.init_from, os.PathLike):
             own["init_from"] = os.fspath(self.init_from)
         check_fields(self)
+        if not (self.epochs or self.solve_head):
+            raise Error("epochs must be a number above 0, not 0.")
         if not isinstance(self.optimizer, str):
             for name in (name for name in _OF_OPTIMIZER if own[name] != DEFAULTS[name]):
                 raise Error(f"An optax optimiser has its own {name}; do not give another.")
@@ -139,6 +151,10 @@ class Config(Augment, _Optimization):
 
 _OF_OPTIMIZER = [field.name for field in fields(_Optimization)][2:]
 DEFAULTS = Config(Layer()).to_dict()
+# The options that mean nothing without steps of gradient descent.
+STEP_OPTIONS = DEFAULTS.keys() - {
+    *("model", "init_from", "seed", "class_weights", "dtype", "freeze", "solve_head", "ridge"),
+}
 
 # Each option's help text is its documentation too.
 for _documented in Augment, Config:

@@ -46,9 +46,10 @@ def one_of(*names: str, also: Callable[[Any], bool] = lambda x: False) -> Rule:
 
 
 NOT_NEGATIVE = number(lambda x: x >= 0, "a number from 0 up")
+POSITIVE = number(lambda x: x > 0, "a number above 0")
 Number = Annotated[float, number(lambda x: True, "a number")]
 Count = Annotated[int, whole(1)]
-Positive = Annotated[float, number(lambda x: x > 0, "a number above 0")]
+Positive = Annotated[float, POSITIVE]
 NonNegative = Annotated[float, NOT_NEGATIVE]
 Fraction = Annotated[float, number(lambda x: 0 <= x < 1, "a number from 0 to below 1")]
 UpToOne = Annotated[float, number(lambda x: 0 <= x <= 1, "a number from 0 to 1")]

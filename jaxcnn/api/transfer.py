@@ -13,7 +13,7 @@ from jaxcnn.data import legacy
 from jaxcnn.data.dataset import Dataset
 from jaxcnn.errors import ModelError, RunError, suggestion
 from jaxcnn.files import PathLike
-from jaxcnn.model.backbone import head_start
+from jaxcnn.model.backbone import split_head
 from jaxcnn.model.core import Tree, only
 from jaxcnn.model.graph import all_nodes, to_graph
 from jaxcnn.model.summary import summarize
@@ -59,7 +59,7 @@ def pretrained_for(
     else:
         origin = load(source, layer_types(config.model))
     graph = to_graph(config.model)
-    kept = graph if origin.classes == data.classes else graph[: head_start(graph)]
+    kept = graph if origin.classes == data.classes else split_head(config.model)[0]
     names = {node.name for node in all_nodes(kept)}
     for row in summarize(config.model, data.shape):
         name = row.node.name

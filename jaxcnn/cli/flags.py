@@ -25,7 +25,7 @@ _FLAG_LINE = re.compile(r"""(--?\w[\w-]*)(?:(?:\s*=\s*|\s+)(["']?)([^\0]*)\2)?""
 _PARSERS: dict[Any, tuple[Callable[[str], Any], str]] = {
     int: (int, "a whole number"),
     float: (float, "a number"),
-    tuple: (lambda x: x if x == "balanced" else (*map(float, x.split(",")),), "numbers like 0.1,3"),
+    tuple: (lambda x: x if "balanced" in x else (*map(float, x.split(",")),), "numbers like 0.1,3"),
 }
 
 

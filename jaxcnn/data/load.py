@@ -13,7 +13,7 @@ from jaxcnn.data.labels import listing, natural_order, positions_in
 from jaxcnn.data.layout.reading import KEYWORDS
 from jaxcnn.data.manifest import Choices, Manifest
 from jaxcnn.data.preparing import read_splits
-from jaxcnn.data.preprocess import Preprocess
+from jaxcnn.data.preprocess import Preprocess, Size
 from jaxcnn.data.sources import Examples, Source, canonical, find_examples, locate
 from jaxcnn.data.split import Split
 from jaxcnn.errors import DataError
@@ -55,8 +55,10 @@ def load_data(
     if image_size is not None and image_size < 1:
         raise DataError(f"image_size must be 1 or more, not {image_size}.")
     choices = choices_of(labels, label_column, group_column)
-    form: Preprocess | int = image_size or IMAGE_SIZE
-    if like is not None:
+    form: Preprocess | Size = Size(image_size or IMAGE_SIZE)
+    if isinstance(like, Size):
+        form = Preprocess((28, 28, 1), Pen()) if handwriting else like
+    elif like is not None:
         form = like if isinstance(like, Preprocess) else like.preprocess
         form = replace(form, pen=None) if handwriting is False else form
     elif handwriting:

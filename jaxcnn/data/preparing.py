@@ -10,7 +10,7 @@ from jaxcnn.data.files import File, reading
 from jaxcnn.data.images import UNIT, Range, extremes, range_around
 from jaxcnn.data.labels import listing, number_classes
 from jaxcnn.data.manifest import Manifest
-from jaxcnn.data.preprocess import Preprocess
+from jaxcnn.data.preprocess import Preprocess, Size
 from jaxcnn.data.sources import Examples
 from jaxcnn.data.split import Split
 from jaxcnn.data.storage import chunks, concatenated, joined
@@ -19,14 +19,14 @@ log = logging.getLogger(__name__)
 
 
 def read_splits(
-    examples: Examples, path: Path, form: Preprocess | int, may_be_deep: bool = False
+    examples: Examples, path: Path, form: Preprocess | Size, may_be_deep: bool = False
 ) -> tuple[dict[str, Split], Preprocess | None]:
     """The images of each split; and for picture files, how they were prepared.
 
     Args:
         examples: From `find_examples`. The first split decides the value range.
         path: Where they were found.
-        form: How to prepare pictures; or a side in pixels, to choose that by the pictures.
+        form: How to prepare pictures; or their size, to choose the rest by the pictures.
         may_be_deep: Whether deep pictures get a value range of their own, whatever `form` says.
     """
     manifests = [own for group in examples.values() for own in group]
@@ -37,13 +37,13 @@ def read_splits(
     files = [file for own in manifests for file in own.images]
 
     def choose() -> Preprocess:
-        if isinstance(form, int):
+        if isinstance(form, Size):
             return usual_form(files, form)
-        is_deep = may_be_deep and usual_form(files, 1).dtype == "float32"
+        is_deep = may_be_deep and usual_form(files, Size(1)).dtype == "float32"
         return replace(form, dtype="float32", value_range=None) if is_deep else form
 
     subject, way = (path.resolve(), list(examples)), (form, may_be_deep)
-    images, originals = read_cached(subject, files, choose, way, isinstance(form, int))
+    images, originals = read_cached(subject, files, choose, way, isinstance(form, Size))
     is_deep = originals["is_deep"] > 0
     if isinstance(form, Preprocess) and form.dtype == images.dtype.name:
         used = form
@@ -91,7 +91,7 @@ def _tell_of_flattened(files: list[File]) -> None:
         )
 
 
-def _of_arrays(examples: Examples, form: Preprocess | int) -> dict[str, Split]:
+def _of_arrays(examples: Examples, form: Preprocess | Size) -> dict[str, Split]:
     first, *others = (own for group in examples.values() for own in group)
     with reading(Path(first.origin)):
         if isinstance(form, Preprocess) and form.dtype == "float32":

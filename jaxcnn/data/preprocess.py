@@ -1,7 +1,8 @@
 """How pictures and arrays become a network's input."""
 
 from dataclasses import dataclass
-from typing import Any
+from math import log, sqrt
+from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.typing import ArrayLike
@@ -16,6 +17,32 @@ BILINEAR = "bilinear"
 BICUBIC = "bicubic"
 # Runs of format versions 1 and 2 shrink a JPEG, and no other format, as far as its decoder can.
 JPEG_DRAFT = "jpeg-draft"
+
+
+class Size(NamedTuple):
+    """How large training pictures may be: their area is capped at `side`² pixels."""
+
+    side: int
+    standard: bool = False  # whether larger pictures get one of a few shapes, or keep their own
+
+    def fitted(self, height: float, width: float) -> tuple[int, int]:
+        """The shape for pictures of about this size.
+
+        A standard shape stays the same when pictures are added, so cached features remain valid.
+
+        >>> Size(64).fitted(480, 640), Size(224, standard=True).fitted(480, 640)
+        ((55, 74), (224, 224))
+        """
+        scale = min(1, self.side / sqrt(height * width))
+        if self.standard and scale < 1:
+            stretch = 2 ** np.clip(round(log(height / width, 4)), -2, 2).astype(float)
+            return whole_cells(self.side * stretch), whole_cells(self.side / stretch)
+        return max(1, round(height * scale)), max(1, round(width * scale))
+
+
+def whole_cells(length: float) -> int:
+    """The nearest multiple of 32, the factor by which the pretrained backbones shrink a picture."""
+    return 32 * max(1, round(length / 32))
 
 
 @dataclass(frozen=True)

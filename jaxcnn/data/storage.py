@@ -4,6 +4,7 @@ import errno
 import json
 import mmap
 import os
+import shutil
 import tempfile
 import time
 import uuid
@@ -43,7 +44,10 @@ def stored(produce: Producer) -> tuple[np.ndarray, Any]:
 @contextmanager
 def scratch_file() -> Iterator[IO[bytes]]:
     folder = _folder()
-    with _writing(folder), tempfile.SpooledTemporaryFile(IN_MEMORY, dir=str(folder)) as file:
+    with (
+        writing_to_cache(folder),
+        tempfile.SpooledTemporaryFile(IN_MEMORY, dir=str(folder)) as file,
+    ):
         yield file
 
 
@@ -54,21 +58,17 @@ def cached(
 
     A subject may be kept in several `way`s at once, such as at two sizes.
     """
-    folder, stem = _folder(), f"{_digest(subject)}-{_digest(version)}"
-    path = folder / f"{stem}-{_digest(way)}"
+    folder, stem = _folder(), f"{digest(subject)}-{digest(version)}"
+    path = folder / f"{stem}-{digest(way)}"
     if not os.access(folder, os.W_OK):
         raise DataError(f"The cache {folder} cannot be written to; set JAXCNN_CACHE to a folder.")
-    for old in folder.iterdir():
-        with suppress(OSError):
-            is_outdated = old.name.startswith(_digest(subject)) and not old.name.startswith(stem)
-            if is_outdated or old.stat().st_mtime < time.time() - _UNUSED_SECONDS:
-                old.unlink()
+    drop_unused(folder)
     with suppress(OSError, ValueError):  # An entry that is missing or damaged is made again.
         os.utime(path)
         return _read_entry(path)
     new = folder / uuid.uuid4().hex
     try:
-        with _writing(folder), new.open("wb") as file:
+        with writing_to_cache(folder), new.open("wb") as file:
             facts = json.dumps(produce(file)).encode()
             file.write(facts + file.tell().to_bytes(8))
             file.flush()
@@ -76,7 +76,26 @@ def cached(
         new.replace(path)
     finally:
         new.unlink(missing_ok=True)
+    for outdated in {*folder.glob(f"{digest(subject)}-*")} - {*folder.glob(f"{stem}-*")}:
+        with suppress(OSError):
+            outdated.unlink()
     return _read_entry(path)
+
+
+def earlier_version(subject: Any, way: Any) -> tuple[np.ndarray, Any] | None:
+    """The entry that `cached` is about to replace, for a producer that can reuse parts of it."""
+    for path in _folder().glob(f"{digest(subject)}-*-{digest(way)}"):
+        with suppress(OSError, ValueError):
+            return _read_entry(path)
+    return None
+
+
+def drop_unused(folder: Path) -> None:
+    """Delete the files and folders in a cache that have not been touched for 30 days."""
+    for old in folder.iterdir():
+        with suppress(OSError):
+            if old.stat().st_mtime < time.time() - _UNUSED_SECONDS:
+                shutil.rmtree(old) if old.is_dir() else old.unlink()
 
 
 def joined(pieces: Iterable[np.ndarray], shape: tuple[int, ...], dtype: DTypeLike) -> np.ndarray:
@@ -145,7 +164,7 @@ def _checksum(content: np.ndarray) -> bytes:
 
 
 @contextmanager
-def _writing(folder: Path) -> Iterator[None]:
+def writing_to_cache(folder: Path) -> Iterator[None]:
     """Otherwise the data that was being read would be blamed."""
     try:
         yield
@@ -165,5 +184,5 @@ def _folder() -> Path:
     return folder
 
 
-def _digest(value: Any) -> str:
+def digest(value: Any) -> str:
     return xxhash.xxh3_128_hexdigest(repr(value).encode())[:24]

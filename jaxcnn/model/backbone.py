@@ -4,7 +4,7 @@ from collections.abc import Collection
 from dataclasses import replace
 
 from jaxcnn.errors import ModelError
-from jaxcnn.layers import Conv, Dense, Layer, Shape
+from jaxcnn.layers import BatchNorm, Conv, Dense, Layer, PoolStages, Shape
 from jaxcnn.model.graph import Graph, Subgraph, all_nodes, to_graph
 from jaxcnn.model.summary import summarize
 
@@ -15,6 +15,18 @@ def head_start(graph: Graph) -> int:
     if not places:
         raise ModelError("The model has no last Dense or Conv outside Residual and Parallel.")
     return places[-1]
+
+
+def split_head(model: Layer) -> tuple[Graph, Graph]:
+    """The backbone and the head. A batch norm of pooled stages belongs to the head."""
+    place = head_start(graph := to_graph(model))
+    place -= [type(node.layer) for node in graph[:place][-2:]] == [PoolStages, BatchNorm]
+    return graph[:place], graph[place:]
+
+
+def pools_stages(model: Layer) -> bool:
+    """Whether the model is like those of the recipe `photos`: a linear head on `PoolStages`."""
+    return [type(node.layer) for node in to_graph(model)[-3:]] == [PoolStages, BatchNorm, Dense]
 
 
 def with_frozen(model: Layer, names: str | None) -> Subgraph:

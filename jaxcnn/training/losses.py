@@ -8,7 +8,7 @@ import numpy as np
 import optax
 from jax import Array
 
-from jaxcnn.config import Config
+from jaxcnn.config import BALANCING, Config
 from jaxcnn.data.labels import listing
 from jaxcnn.data.split import Split
 from jaxcnn.errors import Error
@@ -39,10 +39,11 @@ def check_loss(loss: Loss, classes: int) -> None:
 
 
 def resolved_weights(class_weights: Any, train: Split) -> tuple[float, ...] | None:
-    """A weight for each class. "balanced" gives each the same total, and a mean weight of 1."""
-    if class_weights == "balanced":
+    """A weight for each class. Those that balance the classes have a mean of 1 over the images."""
+    if class_weights in BALANCING:
         counts = np.bincount(train.labels, minlength=len(train.classes))
-        return tuple((len(train) / np.count_nonzero(counts) / counts.clip(1)).tolist())
+        weights = counts.clip(1) ** -BALANCING[class_weights]
+        return tuple((weights * len(train) / (weights @ counts)).tolist())
     if class_weights and len(class_weights) != len(train.classes):
         raise Error(
             f"There are {len(class_weights)} class weights for {len(train.classes)} classes. Give "

@@ -1,9 +1,10 @@
 """A pretrained network: how to build it, where its weights are, and how to read them strictly."""
 
 import logging
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
 from functools import cached_property
+from itertools import takewhile
 from math import sqrt
 from pathlib import Path
 
@@ -12,17 +13,29 @@ from safetensors import SafetensorError
 from safetensors.numpy import load_file
 
 from jaxcnn.data.labels import listing
-from jaxcnn.data.preprocess import BICUBIC, Preprocess
+from jaxcnn.data.preprocess import BICUBIC, Preprocess, whole_cells
 from jaxcnn.errors import RunError
 from jaxcnn.files import PathLike, as_path, naming
-from jaxcnn.layers import Dense, Layer, LayerScale, Resize, Sequential, Shape, Standardize
+from jaxcnn.layers import (
+    BatchNorm,
+    Container,
+    Dense,
+    GlobalMeanPool,
+    Layer,
+    LayerScale,
+    PoolStages,
+    Resize,
+    Sequential,
+    Shape,
+    Standardize,
+)
 from jaxcnn.model.core import Tree
 from jaxcnn.model.graph import all_nodes, to_graph
 from jaxcnn.model.summary import summarize
 from jaxcnn.zoo.networks import Named
 
 WEIGHTS = "model.safetensors"
-_LEAST_SIDE = 128  # Enlarging further only costs time.
+_LEAST_SIDE, _ENLARGED_SIDE = 112, 160  # Enlarging further costs time, and gains nothing.
 _MEAN, _DEVIATION = (0.485, 0.456, 0.406), (0.229, 0.224, 0.225)
 _TORCH_NAMES = {"w": "weight", "gain": "weight", "b": "bias", "count": "num_batches_tracked"}
 _TORCH_NAMES |= {"mean": "running_mean", "variance": "running_var"}
@@ -35,16 +48,32 @@ class Backbone:
     body: Callable[[Named], Iterable[Layer]]
     classifier: str  # timm's name for the last layer
     crop: float  # the fraction of a picture's shorter side that it is shown
+    stage_ends: Sequence[int] = ()  # after which blocks, from 1, a new head also reads the maps
     side: int = 224
 
     def preprocess(self, channels: int) -> Preprocess:
         return Preprocess((self.side, self.side, channels), resampling=BICUBIC, crop=self.crop)
 
     def build(self, shape: Shape) -> Layer:
-        """Smaller images are enlarged inside the model, so that they stay small in memory."""
-        scale = _LEAST_SIDE / sqrt(shape[0] * shape[1])
-        resize = [Resize((round(scale * shape[0]), round(scale * shape[1])))] if scale > 1.1 else []
-        return Sequential(Standardize(), *resize, *self.body(lambda _, layer: layer), Dense(1000))
+        """The network as it was trained, for images of `shape`."""
+        return Sequential(*_input_layers(shape), *self.body(lambda _, layer: layer), Dense(1000))
+
+    def with_pooled_stages(self, shape: Shape, classes: int) -> Layer:
+        """A linear head on the means and deviations of the maps at several depths.
+
+        Early maps carry the texture and colour that tell apart pictures unlike ImageNet's.
+        """
+        stages: list[list[Layer]] = [[]]
+        blocks = 0
+        for layer in takewhile(lambda x: x != GlobalMeanPool(), self.body(lambda _, layer: layer)):
+            if is_block := isinstance(layer, Container):
+                blocks += 1
+            stages[-1].append(layer)
+            if is_block and blocks in self.stage_ends:
+                stages.append([])
+        pooled = PoolStages(*(Sequential(*own) for own in stages), deviations=True)
+        head = BatchNorm(), Dense(classes, initializer="zeros")
+        return Sequential(*_input_layers(shape), pooled, *head)
 
     @cached_property
     def torch_names(self) -> dict[str, str]:
@@ -115,6 +144,15 @@ class Backbone:
 
     def _mismatch(self, reason: str) -> RunError:
         return RunError(f"These are not the weights of {self.hub_name}: {reason}.")
+
+
+def _input_layers(shape: Shape) -> list[Layer]:
+    """Small images are enlarged inside the model, so that they stay small in memory."""
+    height, width, _ = shape
+    scale = _ENLARGED_SIDE / sqrt(height * width) if height * width < _LEAST_SIDE**2 else 1
+    if scale == 1 and min(height, width) >= whole_cells(0):
+        return [Standardize()]
+    return [Standardize(), Resize((whole_cells(scale * height), whole_cells(scale * width)))]
 
 
 def weights_file(source: PathLike) -> Path:

@@ -49,7 +49,7 @@ def resnet(named: Named, depths: Sequence[int], bottleneck: bool) -> Iterator[La
             names, shortcut = (f"{at}downsample.0", f"{at}downsample.1"), None
             if outputs != inputs:
                 shortcut = Sequential(*_normed(named, *names, outputs, 1, stride))
-            yield from (Residual(*body[:-1], shortcut=shortcut), Relu())
+            yield Sequential(Residual(*body[:-1], shortcut=shortcut), Relu())
             inputs = outputs
     yield GlobalMeanPool()
 
