@@ -1,4 +1,8 @@
-from .api.recipes import load_data_for as load_data_for, recipe as recipe
+from .api.recipes import (
+    choose_recipe as choose_recipe,
+    load_data_for as load_data_for,
+    recipe as recipe,
+)
 from .api.sweep import sweep as sweep
 from .api.train import fit as fit, train as train
 from .api.transfer import pretrained as pretrained
@@ -48,7 +52,7 @@ from .layers import (
 from .model.core import apply as apply, init as init
 from .model.notation import parse_model as parse_model
 from .model.summary import summarize as summarize
-from .recipes import RECIPES as RECIPES, choose_recipe as choose_recipe
+from .recipes import RECIPES as RECIPES
 from .run.evaluation import evaluate as evaluate
 from .run.prediction import embed as embed, predict as predict, read_images as read_images
 from .run.run import Run as Run

@@ -26,10 +26,8 @@ from jaxcnn.options import (
 )
 
 DEFAULT_RATES = {"sgd": 0.01, "adam": 0.001, "muon": 0.02}
-BALANCING = {
-    "balanced": 1.0,
-    "sqrt_balanced": 0.5,
-}  # A class of n images weighs 1 / n to this power.
+# Named class weights: a class of n images gets 1 / n to this power.
+BALANCING = {"none": 0.0, "sqrt_balanced": 0.5, "balanced": 1.0}
 _BY_OPTIMIZER: Any = None  # The default rate is filled in once the optimiser is known.
 _Model = Annotated[Layer, Rule(lambda x: isinstance(x, Layer), "a layer, such as Sequential")]
 _Optimizer = Annotated[Any, one_of(*DEFAULT_RATES, also=lambda x: hasattr(x, "init"))]
@@ -44,7 +42,7 @@ def _are_weights(value: Any) -> bool:
     return value in BALANCING or (numbers and any(value))
 
 
-_WEIGHTS = "balanced, sqrt_balanced, or a number for each class"
+_WEIGHTS = "balanced, sqrt_balanced, none, or a number for each class"
 _Weights = Annotated[tuple | str | None, Rule(_are_weights, _WEIGHTS, tuple(BALANCING))]
 
 

@@ -7,6 +7,7 @@ import shutil
 from collections.abc import Callable, Iterable
 from contextlib import ExitStack
 from dataclasses import dataclass, field, replace
+from math import ceil
 from pathlib import Path
 from statistics import fmean, stdev
 from typing import Any
@@ -17,6 +18,7 @@ from jaxcnn.config import Config
 from jaxcnn.data.dataset import VALIDATION_FRACTION, Dataset
 from jaxcnn.errors import DivergenceError, Error, RunError, watching_memory
 from jaxcnn.files import PathLike, as_path, naming, write_output
+from jaxcnn.recipes.transfer import HEAD_EPOCHS
 from jaxcnn.run.run import Run, Settings
 from jaxcnn.run.saving import SETTINGS, layer_types, load, load_settings
 from jaxcnn.training.checkpoints import CheckpointManager, refuse_changes
@@ -87,6 +89,7 @@ def sweep(
         checkpoint_seconds: As for `train`.
     """
     check_arguments(config, data, out)
+    config = config if config.epochs else replace(config, epochs=HEAD_EPOCHS)
     # As `--validation` holds images out, so that each member's flags repeat it.
     data = data if data.val is not None else data.for_validation(VALIDATION_FRACTION)
     seeds = range(config.seed, config.seed + seeds) if isinstance(seeds, int) else list(seeds)
@@ -101,7 +104,7 @@ def sweep(
     if folder := None if out is None else as_path(out):
         lists = {"seeds": [*map(int, seeds)], "learning_rates": rates, "weight_decays": decays}
         _claim(folder, data.settings | config.to_dict() | lists, resume)
-    announce(setup, len(configs))
+    announce(setup.data)
     width = vmap_width(setup.head, setup.batch_size) if vmap is None else count if vmap else 1
 
     members: list[Member] = []
@@ -113,7 +116,7 @@ def sweep(
                 place, settings = folder and folder / _name(own), data.settings | own.to_dict()
                 manager = CheckpointManager(place, settings, resume, checkpoint_seconds)
                 managers.append(stack.enter_context(manager))
-            runs = _train_group(setup, group, managers)
+            runs = _train_group(setup, group, managers, 0 if first else ceil(len(configs) / width))
         for own, run in zip(group, runs):
             if folder and not run:
                 shutil.rmtree(folder / _name(own), ignore_errors=True)
@@ -139,7 +142,9 @@ def _claim(folder: Path, settings: Settings, resume: bool) -> None:
             write_output(folder / SETTINGS, json.dumps(settings, indent=2).encode())
 
 
-def _train_group(setup: Setup, configs: list[Config], managers: list[CheckpointManager]) -> list:
+def _train_group(
+    setup: Setup, configs: list[Config], managers: list[CheckpointManager], announced_turns: int
+) -> list:
     """Each member's run, or None if it diverged. Those that are finished already are loaded."""
     trainers = {x: Trainer(setup, own, x) for own, x in zip(configs, managers) if not x.is_finished}
     # After an interruption they may be at different steps, and only equal ones can be vmapped.
@@ -147,7 +152,7 @@ def _train_group(setup: Setup, configs: list[Config], managers: list[CheckpointM
     for trainer in trainers.values():
         by_step.setdefault(trainer.now.step, []).append(trainer)
     for together in by_step.values():
-        train_loop(together)
+        train_loop(together, announced_turns=announced_turns)
 
     def result(manager: CheckpointManager) -> Run | None:
         if manager.is_finished:

@@ -1,8 +1,8 @@
 """Training one run, in memory or into a folder from which it can be resumed."""
 
 import logging
-import timeit
 import zlib
+from dataclasses import replace
 from typing import Any
 
 import jax
@@ -11,18 +11,17 @@ import optax
 
 from jaxcnn.api.transfer import data_to_resume, pretrained_for
 from jaxcnn.config import Augment, Config
-from jaxcnn.data.dataset import Dataset, require_dataset
+from jaxcnn.data.dataset import Dataset
 from jaxcnn.data.labels import listing
 from jaxcnn.errors import Error, require_type, watching_memory
 from jaxcnn.files import PathLike, as_path
 from jaxcnn.layers import Layer
 from jaxcnn.model.core import Tree
-from jaxcnn.model.summary import summarize
-from jaxcnn.run.run import Run
+from jaxcnn.run.run import Run, check_outputs
 from jaxcnn.run.saving import check_savable, layer_types, load
 from jaxcnn.training.checkpoints import CheckpointManager
 from jaxcnn.training.loop import Callback, Trainer, train_loop
-from jaxcnn.training.setup import Setup
+from jaxcnn.training.setup import Setup, initial_run
 
 log = logging.getLogger(__name__)
 
@@ -94,38 +93,32 @@ def train(
         if manager.is_finished:
             log.info("This run is finished already.")
             return load(manager.folder, layer_types(config.model))
-        announce(setup := Setup(config, *pretrained_for(config, data, params, state), tuned))
+        data, given = pretrained_for(config, data, params, state)
+        if not config.epochs:
+            announce(data)
+            run = replace(initial_run(config, data, given, config.seed), settings=settings)
+            manager.finish(run)
+            return run
+        setup = Setup(config, data, given, tuned)
+        announce(data)
         trainer = Trainer(setup, config, manager)
         if folder and not _hosts_agree((trainer.now.step, config.to_dict(), data.fingerprints)):
             raise Error("The hosts differ in their flags, their data or what they find in --out.")
-        train_loop([trainer], callback)
+        train_loop([trainer], callback, announced_turns=jax.process_count() == 1)
         return trainer.finish()
 
 
 def check_arguments(config: Config, data: Dataset, out: PathLike | None) -> None:
     require_type(config, Config, 'jc.Config(model, epochs=3) or jc.recipe("fast", data)')
-    require_dataset(data)
+    check_outputs(config.model, data)
     if out is not None:
         check_savable(config.model)
 
 
-def announce(setup: Setup, runs: int = 1) -> None:
-    """Log what is to be trained, and roughly how long this CPU will take."""
-    if not log.isEnabledFor(logging.INFO):
-        return
-    data, epochs = setup.data, setup.config.epochs
+def announce(data: Dataset) -> None:
     count, shape = len(data.train), "×".join(map(str, data.shape))
     classes = f"{len(data.classes)} classes: {listing(data.classes)}"
     log.info(f"{data.source or 'Data'}: {count:,} training images of {shape} in {classes}.")
-    work = 3 * epochs * runs * setup.head.work  # A step costs about three forward passes.
-    work += summarize(setup.backbone, data.shape).work if setup.backbone else 0
-    matrix = np.ones((384, 384), np.float32)
-    seconds = count * work * min(timeit.repeat(lambda: matrix @ matrix, number=1)) / 384**3
-    time = f"{seconds / 60:.0f} min" if seconds > 100 else f"{max(float(f'{seconds:.1g}'), 1):g} s"
-    log.info(
-        f"Training {setup.parameters:,} parameters for {epochs:g} epoch{'s' * (epochs != 1)} should"
-        f" take {'about' if setup.program.sharding.on_cpu else 'at most'} {time} once compiled."
-    )
 
 
 def _hosts_agree(value: object) -> bool:

@@ -22,10 +22,11 @@ GroupColumn = Annotated[Text, "A column, such as a patient's id, whose rows stay
 Handwriting = Annotated[bool | None, "Redraw pictures as MNIST's digits. Default: as the data is."]
 
 _FLAG_LINE = re.compile(r"""(--?\w[\w-]*)(?:(?:\s*=\s*|\s+)(["']?)([^\0]*)\2)?""")
+_WORDS = "balanced", "sqrt_balanced", "none"  # that stand for a list of class weights
 _PARSERS: dict[Any, tuple[Callable[[str], Any], str]] = {
     int: (int, "a whole number"),
     float: (float, "a number"),
-    tuple: (lambda x: x if "balanced" in x else (*map(float, x.split(",")),), "numbers like 0.1,3"),
+    tuple: (lambda x: x if x in _WORDS else (*map(float, x.split(",")),), "numbers like 0.1,3"),
 }
 
 

@@ -93,7 +93,7 @@ def summary(
         print(jc.summarize(trained.model, trained.input_shape))
         return
     loaded = None if data is None else jc.load_data_for(recipe, data, backbone=backbone, **table)
-    shape = (loaded or jc.RECIPES[recipe or ("resnet18" if backbone else "fast")].made_for).shape
+    shape = (loaded or jc.RECIPES[recipe or ("photos" if backbone else "fast")].made_for).shape
     if input_shape is not None:
         if not re.fullmatch(r" *\d{1,9}( *, *\d{1,9}){2} *", input_shape):
             raise UsageError(f"--input_shape is like 28,28,1, not {input_shape}.")

@@ -27,38 +27,37 @@ def read_job(
     out: Annotated[Text, "The folder to save in. Default: a new one in runs."] = None,
     resume: Annotated[bool, "Go on with the unfinished training in --out."] = False,
     validation: Annotated[float, "Hold out this fraction of the training images to score on."] = 0,
-    image_size: Annotated[int | None, "n caps a picture's area at n² pixels. Default: 64."] = None,
+    image_size: Annotated[int | None, "n caps a picture's area at n² pixels."] = None,
     handwriting: Handwriting = None,
     labels: Labels = None,
     label_column: LabelColumn = None,
     group_column: GroupColumn = None,
-    finetune: Annotated[bool, "Train all the layers that the recipe would freeze."] = False,
+    finetune: Annotated[bool, "Train the pretrained backbone too, which takes minutes."] = False,
     for_sweep: bool = False,
     **flags: Any,
 ) -> tuple[str, jc.Config, jc.Dataset]:
     """A name for the job, its config and its data."""
     options = pick(flags, jc.Config)
+    # A sweep varies the learning rate, which bears on the choice of a recipe.
+    varied = {"learning_rate": None} if for_sweep else {}
     dataset = jc.load_data_for(
-        recipe, data, backbone=backbone, init_from=options.get("init_from"), validation=validation,
-        resume_from=out if resume else None, image_size=image_size, handwriting=handwriting,
-        labels=labels, label_column=label_column, group_column=group_column,
+        recipe, data, backbone=backbone, validation=validation, resume_from=out if resume else None,
+        image_size=image_size, handwriting=handwriting, labels=labels, label_column=label_column,
+        group_column=group_column, **varied | options,
     )  # fmt: skip
     if for_sweep and dataset.val is None:
         dataset = dataset.for_validation(0.1)
     if resume and not (recipe or backbone) and "model" in jc.load_settings(out or ""):
         return "resumed", jc.Config(**options), dataset
+    if backbone or recipe or "init_from" in options:
+        name = backbone or recipe or "continued"
+    else:
+        name = jc.choose_recipe(dataset, **varied | options)
+        recipe = name if for_sweep else None
     config = jc.recipe(recipe, dataset, backbone=backbone, finetune=finetune, **options)
-    if config.init_from:
-        return backbone or recipe or "continued", config, dataset
-    name = recipe or jc.choose_recipe(dataset)
-    if "model" in options and not recipe:
+    if "model" in options and not (recipe or config.init_from):
         rate = f"{config.optimizer} at a rate of {config.learning_rate:g}"
         log.info(f"Training with {rate}. Options that you did not give are the recipe {name}'s.")
-    elif not recipe:
-        log.info(f"Chose the recipe {name}. {jc.RECIPES[name].description}")
-    is_photos = dataset.decoded_with and not dataset.preprocess.pen and dataset.shape[-1] == 3
-    if is_photos and len(dataset.train) < 500 * len(dataset.classes):
-        log.info("With so few photographs, --backbone=resnet18 usually does far better.")
     return name, config, dataset
 
 

@@ -174,6 +174,11 @@ class Dataset:
         return replace(self, **changes, unused=(*self.unused, ("excluded", split[mask])))
 
     @cached_property
+    def train_groups(self) -> np.ndarray:
+        """A random number for each training image, which its copies and its group share."""
+        return find_groups(self.train).keys
+
+    @cached_property
     def fingerprints(self) -> str:
         splits = {"train": self.train, "val": self.val, "test": self.test}
         return ", ".join(f"{name} {split.fingerprint()}" for name, split in splits.items() if split)
@@ -215,13 +220,11 @@ class Dataset:
             raise DataError(
                 f"Cannot validate on {fraction:g}: give a fraction, such as 0.2 for a fifth."
             )
-        held = holdout.fraction_of_each_class(self._keys(), self.train.labels, fraction)
+        keys = holdout.protected(self.train_groups, self.train.labels)
+        held = holdout.fraction_of_each_class(keys, self.train.labels, fraction)
         if not held.any():
             raise DataError("Cannot validate: no class has two different training images.")
         return self.train[~held], self.train[held]
-
-    def _keys(self) -> np.ndarray:
-        return holdout.protected(find_groups(self.train).keys, self.train.labels)
 
 
 def require_dataset(data: object) -> None:

@@ -1,4 +1,4 @@
-"""Progress of a download or a decoding, as lines on stderr."""
+"""Progress of a long job, as lines on stderr."""
 
 import sys
 import time
@@ -28,3 +28,14 @@ class Progress:
 
     def close(self) -> None:
         pass
+
+
+def duration(seconds: float) -> str:
+    """An estimate in round figures.
+
+    >>> duration(0.2), duration(7.4), duration(43), duration(400)
+    ('1 s', '7 s', '45 s', '7 min')
+    """
+    if seconds > 100:
+        return f"{seconds / 60:.0f} min"
+    return f"{max(1, round(seconds)) if seconds < 20 else 5 * round(seconds / 5)} s"

@@ -22,7 +22,7 @@ class Chart:
 
 
 def learning_curves(history: tuple[Metrics, ...], final_accuracy: float) -> list[Chart]:
-    if not history:
+    if not any(record.step for record in history):  # A solved head has none.
         return []
     losses = [(record.epoch, log10(max(record.loss, 1e-6))) for record in history]
     least, most = min(y for _, y in losses) - 0.02, max(y for _, y in losses) + 0.02

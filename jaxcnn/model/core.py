@@ -34,14 +34,15 @@ def init(model: Layer, key: Array, shape: Shape) -> tuple[Tree, Tree]:
     ((9, 9, 1, 20), (8000, 10))
     """
     summarize(model, shape)
-    return _init(model, key, tuple(shape))
+    return _init(model, key, tuple(shape), (), ())
 
 
 def init_missing(model: Layer, key: Array, shape: Shape, params: Tree, state: Tree) -> tuple:
     """As `init`, but keeping the given arrays of some layers."""
     if unknown := {*params, *state} - {row.node.name for row in summarize(model, shape)}:
         raise ModelError(f"There are initial weights for {min(unknown)}, but no such layer.")
-    drawn = jax.block_until_ready(_init(model, key, shape, frozenset(params)))
+    given = frozenset(params), frozenset(state)
+    drawn = jax.block_until_ready(_init(model, key, shape, *given))
     return drawn[0] | params, drawn[1] | state
 
 
@@ -134,15 +135,18 @@ def only(names: Collection[str], tree: Tree) -> Tree:
     return {name: arrays for name, arrays in tree.items() if name in names}
 
 
-@partial(jax.jit, static_argnames=("model", "shape", "given"))
-def _init(model: Layer, key: Array, shape: Shape, given: frozenset = frozenset()) -> Any:
+@partial(jax.jit, static_argnums=(0, 2, 3, 4))
+def _init(
+    model: Layer, key: Array, shape: Shape, has_params: Collection, has_state: Collection
+) -> Any:
     params, state = {}, {}
     for row in summarize(model, shape):
-        if row.params or row.state:
-            node = row.node
-            arrays = node.layer.init(node_key(key, node), row.input_shape)
-            params[node.name], state[node.name] = arrays
-    return _without_empty(only(params.keys() - given, params)), _without_empty(state)
+        name = row.node.name
+        if (row.params and name not in has_params) or (row.state and name not in has_state):
+            params[name], state[name] = row.node.layer.init(
+                node_key(key, row.node), row.input_shape
+            )
+    return _without_empty(params), _without_empty(state)
 
 
 @partial(jax.jit, static_argnames=("model", "train", "tuned"))

@@ -10,16 +10,36 @@ from jaxcnn.model.backbone import head_start
 from jaxcnn.model.graph import to_graph
 from jaxcnn.zoo import BACKBONES
 
+PHOTOS_BACKBONE = "convnext_tiny"
+HEAD_EPOCHS = 10  # for a solved head that is also to be trained by steps
+
+
+def photos(data: DatasetInfo) -> Config:
+    """For photographs and scans: a head solved on the features of a pretrained ConvNeXt."""
+    return _on_backbone(PHOTOS_BACKBONE, data)
+
 
 def resnet18(data: DatasetInfo) -> Config:
-    """For a few hundred photographs: a new head on ResNet-18, trained on ImageNet."""
-    backbone = BACKBONES["resnet18"]
-    model = with_new_head(backbone.build(data.shape), data.classes)
-    return continuing(model, backbone.hub_name, data, freeze="body")
+    """As photos, on a pretrained ResNet-18: five times as fast, and less accurate."""
+    return _on_backbone("resnet18", data)
+
+
+def solving(model: Layer, source: str, data: DatasetInfo) -> Config:
+    """Solve the head, and take no steps. The other options suit any that the user asks for."""
+    return Config(
+        model, init_from=source, freeze="body", solve_head=True, epochs=0,
+        class_weights=data.class_weights, batch_size=32, learning_rate=1e-4, schedule="linear",
+        warmup=0.1,
+    )  # fmt: skip
+
+
+def finetuning(model: Layer, source: str, data: DatasetInfo) -> Config:
+    """Solve the head, and then train the later layers for as long as validation says."""
+    return replace(solving(model, source, data), epochs=5, freeze=None, keep_best=True)
 
 
 def continuing(model: Layer, source: str, data: DatasetInfo, freeze: str | None) -> Config:
-    """Fit the head alone, or else move the trained weights gently."""
+    """Fit the head of any run alone, or else move the trained weights gently."""
     batch_size = 32 if data.count < 5000 else 128
     per_epoch = ceil(data.count / batch_size)
     if freeze == "body":
@@ -29,6 +49,7 @@ def continuing(model: Layer, source: str, data: DatasetInfo, freeze: str | None)
     return Config(
         model, init_from=source, freeze=freeze, epochs=epochs, batch_size=batch_size,
         learning_rate=rate, weight_decay=decay, schedule="linear", warmup=0.1,
+        class_weights=data.class_weights,
     )  # fmt: skip
 
 
@@ -39,3 +60,8 @@ def with_new_head(model: Layer, classes: int) -> Layer:
     # From zeros, a new layer sends back no noise that would spoil the trained ones.
     layers[place] = replace(layers[place], **{width: classes, "initializer": "zeros"})
     return Sequential(*layers)
+
+
+def _on_backbone(name: str, data: DatasetInfo) -> Config:
+    backbone = BACKBONES[name]
+    return solving(backbone.with_pooled_stages(data.shape, data.classes), backbone.hub_name, data)

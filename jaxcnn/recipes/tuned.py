@@ -57,7 +57,7 @@ def general(data: DatasetInfo) -> Config:
     epochs = max(2, round(min(wanted, _GENERAL_WORK / (work * data.count))))
     return Config(
         model, epochs=epochs, batch_size=batch_size, learning_rate=0.05 * (batch_size / 128) ** 0.5,
-        shift=min(data.shape[:2]) // 16, **_MUON,
+        shift=min(data.shape[:2]) // 16, class_weights=data.class_weights, **_MUON,
     )
 
 

@@ -112,7 +112,7 @@ def evaluate(
             "copies of them."
         )
         splits = [own[~seen] for own in splits]
-    scored, probabilities = splits[0], averaged(runs, splits)
+    scored, probabilities = splits[0], averaged(runs, splits, cached=True)
     count = len(scored)
     accuracy = float(np.mean(probabilities.argmax(1) == scored.labels))
     return Evaluation(accuracy, count, scored, probabilities, len(seen) - count, all_seen)

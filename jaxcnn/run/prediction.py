@@ -76,12 +76,13 @@ def members(runs: Runs) -> Sequence[Run]:
     return runs
 
 
-def averaged(runs: Sequence[Run], inputs: Sequence[Any]) -> np.ndarray:
+def averaged(runs: Sequence[Run], inputs: Sequence[Any], cached: bool = False) -> np.ndarray:
     """The mean of the runs' probabilities, each for its own images."""
     total: Any = 0
     for run, images in zip(runs, inputs):
         position = {name: index for index, name in enumerate(run.classes)}
-        total += run.probabilities(prepared(run, images))[:, [position[x] for x in runs[0].classes]]
+        order = [position[name] for name in runs[0].classes]
+        total += run.probabilities(prepared(run, images), cached)[:, order]
     return np.asarray(total / len(runs))
 
 

@@ -15,11 +15,12 @@ from jaxcnn.data.preprocess import Preprocess
 from jaxcnn.data.record import TrainingRecord
 from jaxcnn.errors import ModelError
 from jaxcnn.layers import Layer, Shape
-from jaxcnn.model.backbone import head_start
+from jaxcnn.model.backbone import head_start, pools_stages
 from jaxcnn.model.core import Tree, check_fit
 from jaxcnn.model.graph import Subgraph, to_graph
 from jaxcnn.model.summary import summarize
 from jaxcnn.options import flag_lines
+from jaxcnn.run.features import cached_forward
 from jaxcnn.run.forward import NO_TTA, Forward, Outputs, Probabilities, View
 
 Settings = dict[str, Any]  # the options of the data and of the `Config`, as values that suit JSON
@@ -84,8 +85,14 @@ class Run:
         pen = self.preprocess.pen or Pen(box=max(1, round(min(self.input_shape[:2]) * 20 / 28)))
         return replace(self, preprocess=replace(self.preprocess, pen=pen if redraw else None))
 
-    def probabilities(self, images: np.ndarray) -> np.ndarray:
-        """As `predict`, for NHWC `images` that are prepared already."""
+    def probabilities(self, images: np.ndarray, cached: bool = False) -> np.ndarray:
+        """As `predict`, for NHWC `images` that are prepared already.
+
+        If `cached`, the features that a `PoolStages` gives are kept on disk, as in training.
+        """
+        if cached and pools_stages(self.model) and self.tta == NO_TTA:
+            outputs = Probabilities(self.preprocess.kept_range, self.loss)
+            return cached_forward(self.model, self.params, self.state, images, outputs)
         return self._forward(with_head=True)(images)
 
     def features(self, images: np.ndarray) -> np.ndarray:

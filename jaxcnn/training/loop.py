@@ -12,6 +12,7 @@ import jax
 import numpy as np
 
 from jaxcnn.config import Config
+from jaxcnn.data.progress import duration
 from jaxcnn.errors import DivergenceError
 from jaxcnn.model.core import Tree, only
 from jaxcnn.run.run import Metrics, Run
@@ -73,7 +74,12 @@ class Trainer:
         self.batches = Batches(inputs, labels, size, config.seed, config.shuffle, sharding)
         history = History.empty(setup.steps, self.batches.per_epoch)
         first = Checkpoint(jax.device_get(state), history, weights if config.validates else None)
-        self.now = manager.restore(first).after(time.perf_counter() - started)
+        if config.solve_head and config.validates:  # The steps must do better than the head alone.
+            accuracy = setup.validation_accuracy(run, config.seed)
+            first = first._replace(best_accuracy=accuracy)
+            history_so_far = (replace(x, validation_accuracy=accuracy) for x in run.history)
+            self.initial = replace(run, history=tuple(history_so_far))
+        self.now = manager.restore(first).after(time.perf_counter() - started + run.seconds)
 
     @property
     def is_over(self) -> bool:
@@ -117,7 +123,7 @@ class Trainer:
         params, state = jax.device_put(jax.device_get((params, state)))
         run = self.initial
         run = replace(run, params=run.params | params, state=run.state | state)
-        return replace(run, history=now.records, seconds=now.seconds) if now else run
+        return replace(run, history=run.history + now.records, seconds=now.seconds) if now else run
 
     def _diverged(self, step: int) -> DivergenceError:
         return DivergenceError(
@@ -126,8 +132,13 @@ class Trainer:
         )
 
 
-def train_loop(trainers: Sequence[Trainer], callback: Callback | None = None) -> None:
-    """Take the remaining steps of trainers that have one setup and are at the same step."""
+def train_loop(
+    trainers: Sequence[Trainer], callback: Callback | None = None, announced_turns: int = 0
+) -> None:
+    """Take the remaining steps of trainers that have one setup and are at the same step.
+
+    With `announced_turns`, log how long so many loops like this will take.
+    """
     setup, first, per_epoch = trainers[0].setup, trainers[0].now.step, trainers[0].batches.per_epoch
     steps, sharding = compiled_steps(setup.program), setup.program.sharding
     # Pause after each epoch to validate, or after up to 100 of them for a callback or checkpoint.
@@ -147,6 +158,9 @@ def train_loop(trainers: Sequence[Trainer], callback: Callback | None = None) ->
                     jax.block_until_ready(steps(*no_steps))
                 else:
                     steps.lower(*no_steps).compile()  # type: ignore[attr-defined]
+                if announced_turns and log.isEnabledFor(logging.INFO):
+                    pace = _seconds_per_step(steps, no_steps[1], count)
+                    _announce(setup, announced_turns * (setup.steps - first) * pace)
                 clock = time.perf_counter()
             results = steps(np.int32(count), [*zip(states, stacks, seeds)])
             states = [state for state, _ in results]
@@ -163,3 +177,20 @@ def train_loop(trainers: Sequence[Trainer], callback: Callback | None = None) ->
                 now, (loss, accuracy) = trainer.now, metrics.mean(0, float).tolist()
                 epoch = now.step / per_epoch
                 callback(Progress(now.step, setup.steps, epoch, loss, accuracy, trainer, now))
+
+
+def _seconds_per_step(steps: Callable, runs: list, most: int) -> float:
+    """Time more and more trial steps, until the cost of the call itself is a small part."""
+    count = 1
+    while True:
+        started = time.perf_counter()
+        jax.block_until_ready(steps(np.int32(count), runs))
+        if (seconds := time.perf_counter() - started) > 0.015 or count == most:
+            return seconds / count
+        count = min(4 * count, most)
+
+
+def _announce(setup: Setup, seconds: float) -> None:
+    epochs = f"{setup.config.epochs:g} epoch{'s' * (setup.config.epochs != 1)}"
+    work = f"{setup.parameters:,} parameters for {epochs}"
+    log.info(f"Training {work} will take about {duration(seconds)}.")

@@ -12,14 +12,17 @@ from jaxcnn.data.dataset import Dataset
 from jaxcnn.data.images import UNIT
 from jaxcnn.data.record import TrainingRecord
 from jaxcnn.errors import Error, ModelError
-from jaxcnn.model.backbone import split_frozen, with_frozen
+from jaxcnn.model.backbone import split_frozen, split_head, with_frozen
 from jaxcnn.model.core import Tree, init_missing, uses_kernels
+from jaxcnn.model.graph import Subgraph
 from jaxcnn.model.summary import summarize
+from jaxcnn.run.features import cached_forward
 from jaxcnn.run.forward import NO_TTA, Forward, Outputs, Probabilities
-from jaxcnn.run.run import Run, check_outputs
+from jaxcnn.run.run import Run
 from jaxcnn.run.sharding import all_devices
 from jaxcnn.training.augment import tta_views
 from jaxcnn.training.batches import count_steps, sample
+from jaxcnn.training.head import with_solved_head
 from jaxcnn.training.losses import check_loss, resolved_weights
 from jaxcnn.training.optimizers import optimizer_for
 from jaxcnn.training.sharding import for_training
@@ -37,11 +40,25 @@ class Pretrained(NamedTuple):
     record: TrainingRecord | None = None
 
 
+def initial_run(config: Config, data: Dataset, given: Pretrained, seed: int) -> Run:
+    """The `given` weights, random ones for the other layers, and a solved head if it is wanted."""
+    (params, state, earlier), count = given, max(64, 1_000_000 // prod(data.shape))
+    scale, key = data.preprocess.scale, jax.random.key(np.uint32(seed))
+    state = adapted(config.model, state, lambda: scale(sample(data.train.images, count)))
+    params, state = init_missing(config.model, key, data.shape, params, state)
+    loss = config.loss if isinstance(config.loss, str) else "custom"
+    tta = tta_views(config) if config.tta else NO_TTA
+    record = data.record.after(earlier) if earlier else data.record
+    run = replace(
+        Run.for_data(config.model, params, state, data), loss=loss, tta=tta, record=record
+    )
+    return with_solved_head(run, config, data) if config.solve_head else run
+
+
 class Setup:
     """The step trains the `head`. A frozen `backbone` before it is run only once on each image."""
 
     def __init__(self, config: Config, data: Dataset, given: Pretrained, tuned: bool | None):
-        check_outputs(config.model, data)
         self.config, self.data, self.given = config, data, given
         self.steps = count_steps(len(data.train), config.batch_size, config.epochs)
         self.batch_size = min(config.batch_size, len(data.train))
@@ -50,6 +67,7 @@ class Setup:
 
         model = with_frozen(config.model, config.freeze)
         self.backbone, self.head = None, summarize(model, data.shape)
+        self._solved: Run | None = None
         self._features: dict[str, tuple[int | None, np.ndarray]] = {}
         backbone, head = split_frozen(model, data.shape)
         if any(node.frozen for node in backbone.nodes) and Augment.of(vars(config)) == Augment():
@@ -68,6 +86,7 @@ class Setup:
         # Reset what the step does not read, so that other values need no compiling.
         config = replace(config, seed=0, epochs=1, shuffle=True, init_from=None, tta=False)
         config = replace(config, patience=0, keep_best=False, batch_size=self.batch_size)
+        config = replace(config, solve_head=False, ridge=None)
         optimizer = optimizer_for(config, self.steps)
         config = replace(config, optimizer="sgd", learning_rate=1, weight_decay=0, model=model)
         config = replace(config, class_weights=resolved_weights(config.class_weights, data.train))
@@ -82,29 +101,22 @@ class Setup:
         self.program = Program(config, optimizer, len(data.classes), value_range, tuned, sharding)
 
     def initial_run(self, seed: int) -> Run:
-        config, data, (params, state, earlier) = self.config, self.data, self.given
-        images, count = data.train.images, max(64, 1_000_000 // prod(data.shape))
-        state = adapted(config.model, state, lambda: data.preprocess.scale(sample(images, count)))
-        key = jax.random.key(np.uint32(seed))
-        params, state = init_missing(config.model, key, data.shape, params, state)
-        loss = config.loss if isinstance(config.loss, str) else "custom"
-        tta = tta_views(config) if config.tta else NO_TTA
-        record = data.record.after(earlier) if earlier else data.record
-        run = Run.for_data(config.model, params, state, data)
-        return replace(run, loss=loss, tta=tta, record=record)
+        """The run before its first step. A solved head serves all seeds, if they draw nothing."""
+        if not self.config.solve_head or self._draws(Subgraph(split_head(self.config.model)[0])):
+            return initial_run(self.config, self.data, self.given, seed)
+        self._solved = self._solved or initial_run(self.config, self.data, self.given, seed)
+        return self._solved
 
     def inputs(self, split: str, initial: Run, seed: int) -> np.ndarray:
         """What the head takes: the images of "train" or "val", or their features."""
-        images, shape = getattr(self.data, split).images, self.data.shape
+        images = getattr(self.data, split).images
         if self.backbone is None:
             return images
-        rows, given = summarize(self.backbone, shape), self.given.params | self.given.state
-        is_drawn = any((row.params or row.state) and row.node.name not in given for row in rows)
-        key = seed if is_drawn else None
+        key = seed if self._draws(self.backbone) else None
         if split not in self._features or self._features[split][0] != key:
             outputs = Outputs(initial.preprocess.kept_range, dtype=self.config.dtype)
-            forward = Forward(self.backbone, initial.params, initial.state, shape, outputs)
-            self._features[split] = key, forward(images).reshape(-1, *rows[-1].output_shape)
+            rows = cached_forward(self.backbone, initial.params, initial.state, images, outputs)
+            self._features[split] = key, rows.reshape(-1, *self.head[0].input_shape)
         return self._features[split][1]
 
     def validation_accuracy(self, run: Run, seed: int) -> float:
@@ -127,3 +139,8 @@ class Setup:
 
         options = self.program.value_range, self.program.tuned
         return params, recalibrated(head, params, model_state, batches, *options)
+
+    def _draws(self, part: Subgraph) -> bool:
+        """Whether these first layers have weights that are not given, and so depend on the seed."""
+        rows, given = summarize(part, self.data.shape), self.given.params | self.given.state
+        return any((row.params or row.state) and row.node.name not in given for row in rows)
