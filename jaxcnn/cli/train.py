@@ -51,8 +51,9 @@ def train(
             return
     print(f"Trained in {run.seconds:.1f} s and saved in {folder}")
     if config.validates:
-        best = max(record.validation_accuracy or 0 for record in run.history)
-        print(f"Kept the best epoch, with {best:.2%} on validation images")
+        best = max(run.history, key=lambda record: record.validation_accuracy or 0)
+        kept = "the best epoch" if best.step else "the solved head, which no epoch improved on"
+        print(f"Kept {kept}, with {best.validation_accuracy or 0:.2%} on validation images")
     score = jc.evaluate(run, data.test) if data.test else None
     if score is None:
         log.warning("There is no score, since no image is left to test on.")

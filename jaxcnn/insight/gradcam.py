@@ -4,9 +4,14 @@ from typing import Any
 
 import numpy as np
 
+from jaxcnn.data.pictures import resize
+from jaxcnn.data.preprocess import BICUBIC
 from jaxcnn.layers import Conv, Layer, Pool, Resize, Shape
 from jaxcnn.model.graph import Graph, to_graph, trunk
 from jaxcnn.model.summary import LayerSummary, summarize
+from jaxcnn.run.run import Run
+
+_CELLS = 10
 
 
 def heatmap(
@@ -24,6 +29,28 @@ def heatmap(
     down, across = map(_spreading, shape[:2], heat.shape, _spacing(graph, rows))
     heat = down @ heat.clip(0) @ across.T
     return heat / max(heat.max(), 1e-30), name
+
+
+def class_activation_map(run: Run, label: int, outputs: dict[str, Any]) -> tuple[np.ndarray, str]:
+    """As `heatmap`, for a linear head on pooled stages (Zhou and others), with no gradients.
+
+    The logit is a weighted sum of every stage's means and deviations, and so a sum over pixels.
+    """
+    *_, pool, norm, dense = to_graph(run.model)
+    gain, variance = run.params[norm.name]["gain"], run.state[norm.name]["variance"]
+    weights = np.asarray(run.params[dense.name]["w"])[:, label] * np.asarray(gain)
+    weights /= np.sqrt(np.asarray(variance) + vars(norm.layer)["epsilon"])
+    heat, start = np.zeros(run.input_shape[:2]), 0
+    for maps in (outputs[stage[-1].name] for stage in pool.branches):
+        terms = [centred := maps - maps.mean((0, 1))]
+        if vars(pool.layer)["deviations"]:
+            terms.append(centred**2 / (centred.std((0, 1)) + 1e-6))
+        pixels = np.concatenate(terms, -1)
+        shares = pixels @ weights[start : (start := start + pixels.shape[-1])]
+        # Early stages are fine and noisy, so they are blurred to the same few cells.
+        cells = resize(shares[..., None] - shares.mean(), (*np.minimum(shares.shape, _CELLS), 1))
+        heat += resize(cells, (*heat.shape, 1), BICUBIC)[..., 0]
+    return heat.clip(0) / max(heat.max(), 1e-30), pool.name
 
 
 def _up_to_last_maps(graph: Graph, rows: dict[str, LayerSummary]) -> Graph:

@@ -13,6 +13,7 @@ from jaxcnn.data.pictures import resize
 from jaxcnn.insight.stages import stages_of
 from jaxcnn.insight.tracing import Explanation, Maps
 from jaxcnn.layers import Conv, Dense, Dropout
+from jaxcnn.model.backbone import pools_stages
 from jaxcnn.model.summary import LayerSummary, summarize
 from jaxcnn.run.run import Run
 
@@ -57,7 +58,8 @@ def forward_panels(
         name = row.node.name
         if weights and _has_filters(row):
             yield _filters(row, run.params[name]["w"], "filters", "The learned filters")
-        yield _maps(f"{name}-maps", title, f"After {row.brief}", outputs[name])
+        if name in outputs:
+            yield _maps(f"{name}-maps", title, f"After {row.brief}", outputs[name])
 
 
 def backward_panels(explanation: Explanation, rows: Rows = None) -> Iterator[Panel]:
@@ -82,6 +84,8 @@ def heatmap_panel(explanation: Explanation) -> Panel:
     pixels = (0.4 * grey + 0.6 * coloured(np.asarray(heat), POSITIVE)).astype(np.uint8)
     layer = explanation.heatmap_layer
     title, source = ("Grad-CAM", f"from {layer}") if layer else ("Saliency", "as gradient × input")
+    if pools_stages(explanation.run.model):
+        title, source = "Class activation map", "summed over all stages"
     caption = f"Where the evidence for {explanation.label} lies, {source}."
     return Panel("gradcam", title, caption, pixels, POSITIVE, 1)
 

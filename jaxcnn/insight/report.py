@@ -39,8 +39,9 @@ def write_report(run: Run, data: Dataset, path: PathLike, score: Evaluation | No
     require_dataset(data)
     score = score or evaluate(run, data.test or data.train, include_training=not data.test)
     split = score.split.rescaled(run.preprocess.value_range, run.preprocess.dtype)
-    explanation, path = explain_example(run, split, score.probabilities), as_path(path)
-    forward = panels.forward_panels(run, explanation.activations)
+    explanation = explain_example(run, split, score.probabilities, briefly=True)
+    forward, path = panels.forward_panels(run, explanation.activations), as_path(path)
+    backward = panels.backward_panels(explanation) if explanation.deltas else ()
     held_out = "validation" if data.validation else "test"
     page = render(
         "report.html",
@@ -56,8 +57,8 @@ def write_report(run: Run, data: Dataset, path: PathLike, score: Evaluation | No
         mistakes=_mistakes(run, split, score.probabilities),
         batch=_batch(run, data),
         explanation=explanation,
-        forward=[panels.input_panels(explanation)[1], *forward],
-        backward=[panels.heatmap_panel(explanation), *panels.backward_panels(explanation)],
+        forward=[panels.input_panels(explanation)[1], panels.heatmap_panel(explanation), *forward],
+        backward=[*backward],
         stages=[*_stages(explanation)],
     )
     write_output(path, page.encode(errors="replace"))
@@ -67,7 +68,8 @@ def _stages(explanation: Explanation) -> Iterator[tuple[Stage, list[Panel]]]:
     """Each stage of a deep network, with pictures of its last layers."""
     for stage in explanation.stages:
         run, rows = explanation.run, stage.rows[-_LAYERS_OF_A_STAGE:]
-        yield stage, [*panels.forward_panels(run, explanation.activations, rows, weights=False)]
+        outputs = explanation.activations if explanation.deltas else {}
+        yield stage, [*panels.forward_panels(run, outputs, rows, weights=False)]
 
 
 def _confusions(score: Evaluation) -> dict[str, Any]:

@@ -1,8 +1,9 @@
-"""A deep network as a few stages: runs of layers that give maps of one size."""
+"""A deep network as a few stages: those of its `PoolStages`, or runs of maps of one size."""
 
 from itertools import groupby
 from typing import NamedTuple
 
+from jaxcnn.model.backbone import pools_stages
 from jaxcnn.model.graph import all_nodes, to_graph, trunk
 from jaxcnn.model.summary import LayerSummary, summarize
 from jaxcnn.run.run import Run
@@ -20,8 +21,16 @@ def stages_of(run: Run) -> list[Stage]:
     rows = {row.node.name: row for row in summarize(run.model, run.input_shape)}
     if len(rows) <= MOST_LAYERS:
         return []
+    graph = to_graph(run.model)
+    if pools_stages(run.model):
+        *before, pool, norm, dense = graph
+        first, *others = pool.branches
+        parts = [(*before, *first), *others, (pool, norm, dense)]
+    else:
+        sizes = groupby(trunk(graph), lambda node: rows[node.name].output_shape[:-1])
+        parts = [tuple(nodes) for _, nodes in sizes]
     groups: list[list[LayerSummary]] = [[]]
-    for _, nodes in groupby(trunk(to_graph(run.model)), lambda x: rows[x.name].output_shape[:-1]):
+    for nodes in parts:
         if any(row.params for row in groups[-1]):  # Standardising the image is no stage of its own.
             groups.append([])
         for node in nodes:

@@ -15,10 +15,11 @@ from jaxcnn.data.labels import listing
 from jaxcnn.data.split import Split
 from jaxcnn.errors import DataError
 from jaxcnn.files import PathLike, as_path, write_output
-from jaxcnn.insight.gradcam import heatmap
+from jaxcnn.insight.gradcam import class_activation_map, heatmap
 from jaxcnn.insight.stages import Stage, stages_of
 from jaxcnn.layers import Layer
-from jaxcnn.model.core import Tree, run_graph
+from jaxcnn.model.backbone import pools_stages
+from jaxcnn.model.core import Tree, forward, run_graph, uses_kernels
 from jaxcnn.model.graph import to_graph
 from jaxcnn.model.summary import summarize
 from jaxcnn.run.evaluation import examples_of
@@ -93,12 +94,23 @@ def explain(run: Run, image: Any = None, label: str | int | None = None) -> Expl
     return _followed(run, given, image, run.probabilities(image[None])[0], label)
 
 
-def explain_example(run: Run, split: Split, answers: np.ndarray, label: Any = None) -> Explanation:
-    """Of the first few images, one that the run gets right but can still learn from."""
+def explain_example(
+    run: Run, split: Split, answers: np.ndarray, label: Any = None, briefly: bool = False
+) -> Explanation:
+    """Of the first few images, one that the run gets right but can still learn from.
+
+    If `briefly`, a backbone of pooled stages gives only their outputs, which saves seconds.
+    """
     labels = split.labels[:_EXAMPLES]
     row = np.abs(answers[range(len(labels)), labels] - 0.92).argmin()
     image, label = split.images[row], split.classes[labels[row]] if label is None else label
-    return _followed(run, run.preprocess.viewable(image), image, answers[row], label)
+    given = run.preprocess.viewable(image)
+    if not (briefly and pools_stages(run.model) and stages_of(run)):
+        return _followed(run, given, image, answers[row], label)
+    maps = _stage_outputs(run.model, run.params, run.state, run.preprocess.scale(image[None]))
+    maps = jax.device_get(maps)
+    heat = class_activation_map(run, run.classes.index(label), maps)
+    return Explanation(run, given, image, answers[row], label, maps, {}, {}, *heat)
 
 
 def activations(run: Run, image: np.ndarray) -> Maps:
@@ -114,7 +126,11 @@ def _followed(run: Run, given: Any, image: Any, answer: np.ndarray, label: Any) 
     results = _forward_and_backward(run.model, run.loss, run.params, run.state, *example)
     gradients, batches = jax.device_get(results)
     outputs, deltas, logit_grads = jax.tree.map(lambda batch: batch[0], batches)
-    heat, layer = heatmap(run.model, run.input_shape, outputs, logit_grads)
+    layer: str | None
+    if pools_stages(run.model):
+        heat, layer = class_activation_map(run, run.classes.index(label), outputs)
+    else:
+        heat, layer = heatmap(run.model, run.input_shape, outputs, logit_grads)
     names = [row.node.name for row in summarize(run.model, run.input_shape)]
     outputs, deltas = ({name: maps[name] for name in names} for maps in (outputs, deltas))
     return Explanation(run, given, image, answer, label, outputs, deltas, gradients, heat, layer)
@@ -131,6 +147,16 @@ def _forward(model: Layer, state: Tree, image: Array, params: Tree, perturbation
 
     x = tap("input", image[None])
     run_graph(to_graph(model), params, state, x, tap=tap)
+    return outputs
+
+
+@partial(jax.jit, static_argnames="model")
+def _stage_outputs(model: Layer, params: Tree, state: Tree, images: Array) -> Maps:
+    *before, pool, _, _ = to_graph(model)
+    x, outputs = run_graph(tuple(before), params, state, images)[0], {}
+    for stage in pool.branches:
+        x = forward(stage, params, state, x, uses_kernels())[0]
+        outputs[stage[-1].name] = x[0]
     return outputs
 
 
