@@ -1,9 +1,11 @@
+import os
 import struct
 from dataclasses import dataclass
 
 import jax
 import jax.numpy as jnp
 import numpy as np
+import pytest
 from PIL import Image
 
 import jaxcnn as jc
@@ -11,6 +13,8 @@ from jaxcnn.training.batches import Batches
 from jaxcnn.training.optimizers import injected
 from jaxcnn.training.setup import Pretrained, Setup
 from jaxcnn.training.step import initial_state
+
+needs_hub = pytest.mark.skipif("JAXCNN_TEST_HUB" not in os.environ, reason="needs the hub")
 
 
 @dataclass(frozen=True)

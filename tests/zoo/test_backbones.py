@@ -1,5 +1,4 @@
 import json
-import os
 import shutil
 from dataclasses import replace
 from functools import partial
@@ -13,11 +12,10 @@ from safetensors.numpy import load_file, save_file
 
 import jaxcnn as jc
 from jaxcnn.zoo.networks import resnet
-from tests.helpers import assert_close, random_data, write_photos
+from tests.helpers import assert_close, needs_hub, random_data, write_photos
 
 REFERENCE = Path(__file__).parent.parent / "reference" / "timm"
 PHOTOS = sorted(REFERENCE.glob("*.jpg"))
-needs_hub = pytest.mark.skipif("JAXCNN_TEST_HUB" not in os.environ, reason="needs the hub")
 
 
 @needs_hub
@@ -49,7 +47,8 @@ def test_a_new_head_on_grey_images_is_an_ordinary_run(tmp_path):
     jc.train(jc.recipe("resnet18", data), data, out=tmp_path)
     run, origin = jc.load(tmp_path), jc.pretrained(channels=1)
     assert jc.evaluate(run, data.test).accuracy == 1
-    assert_close((run.params["conv20"], run.state), (origin.params["conv20"], origin.state), 0)
+    for name, own in ("conv20", "params"), ("batchnorm20", "state"):
+        assert_close(getattr(run, own)[name], getattr(origin, own)[name], 0)
 
 
 @needs_hub
@@ -64,7 +63,7 @@ def test_the_command_trains_on_a_backbone_from_a_folder(command):
     assert command("train", *flags, f"--backbone={name}")[0] == 0
     run = jc.load(f"runs/{name}-1")
     assert run.settings["freeze"] == "body" and run.classes == ("a", "b")
-    assert_close(run.params["dense17"], jc.pretrained(name).params["dense17"], 0)
+    assert_close(run.params["dense16"], jc.pretrained(name).params["dense16"], 0)
     answer = command("predict", f"runs/{name}-1", "photos/a/0.png", "--json")[1]
     assert json.loads(answer)["label"] in run.classes
 
