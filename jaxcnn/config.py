@@ -39,7 +39,7 @@ _Text = Annotated[str | None, Rule(lambda x: isinstance(x, str), "text")]
 
 def _are_weights(value: Any) -> bool:
     numbers = isinstance(value, tuple) and all(map(NOT_NEGATIVE.holds, value))
-    return value in BALANCING or (numbers and any(value))
+    return value in (*BALANCING,) or (numbers and any(value))
 
 
 _WEIGHTS = "balanced, sqrt_balanced, none, or a number for each class"

@@ -40,24 +40,30 @@ def fast(data: DatasetInfo) -> Config:
 
 
 def general(data: DatasetInfo) -> Config:
-    """A network and a schedule to suit any images, in about half a minute."""
-    layers: list[Layer] = [Standardize()]
-    sides, maps = data.shape[:2], 24 if max(data.shape[:2]) <= 40 else 16
-    # Halve the image until it is a few pixels across, with more maps as it shrinks.
+    """A network and a schedule to suit any images, from nothing, in up to a minute."""
+    # Without padding, the first layer leaves maps of 15, 7 and 3 pixels in place of 16, 8 and 4.
+    is_large = min(data.shape[:2]) >= 16
+    sides, pools = [side - 2 * is_large for side in data.shape[:2]], []
     while max(sides) > 5:
-        pool = (min(2, sides[0]), min(2, sides[1]))
-        sides = sides[0] // pool[0], sides[1] // pool[1]
-        layers.append(_block(maps, pool=2 if pool == (2, 2) else pool))
-        maps = min(2 * maps, 96)
-    model = Sequential(*layers, _block(maps), GlobalMeanPool(), Dense(data.classes))
-    work = sum(row.multiply_adds for row in summarize(model, data.shape))
-    batch_size = 128 if data.count > 5000 else 32
+        pools.append(pool := (min(2, sides[0]), min(2, sides[1])))
+        sides = [sides[0] // pool[0], sides[1] // pool[1]]
+    layers: list[Layer] = [Standardize()]
+    for place, pool in enumerate(pools):
+        # The maps double as they shrink. The two smallest sizes are cheap, and get two blocks each.
+        maps, is_late = max(16, 128 >> (len(pools) - 1 - place)), place >= len(pools) - 2
+        first: dict[str, Any] = {"padding": "valid"} if is_large else {}
+        options = {"initializer": "identity"} if place else first
+        layers.append(_block(maps, pool=2 if pool == (2, 2) else pool, **options))
+        layers += [_block(maps, initializer="identity")] * is_late
+    model = Sequential(*layers, *[_block(32)] * (not pools), GlobalMeanPool(), Dense(data.classes))
+    batch_size = 256 if data.count > 20_000 else 128 if data.count > 5000 else 32
     # At least 300 steps if they are cheap, and two looks at each image whatever that takes.
-    wanted = max(60, 300 / ceil(data.count / batch_size))
-    epochs = max(2, round(min(wanted, _GENERAL_WORK / (work * data.count))))
+    wanted = max(40, 300 / ceil(data.count / batch_size))
+    affordable = _GENERAL_WORK / (summarize(model, data.shape).work * data.count)
     return Config(
-        model, epochs=epochs, batch_size=batch_size, learning_rate=0.05 * (batch_size / 128) ** 0.5,
-        shift=min(data.shape[:2]) // 16, class_weights=data.class_weights, **_MUON,
+        model, epochs=max(2, round(min(wanted, affordable), 1)), batch_size=batch_size,
+        learning_rate=round(0.09 * (batch_size / 256) ** 0.5, 3), shift=min(data.shape[:2]) // 20,
+        class_weights=data.class_weights, **_MUON,
     )
 
 
@@ -91,7 +97,7 @@ def cifar(data: DatasetInfo) -> Config:
     )
 
 
-_GENERAL_WORK = 7e11  # multiply-adds in all forward passes
+_GENERAL_WORK = 3.8e12  # multiply-adds in all forward passes
 _MUON: dict[str, Any] = {
     "optimizer": "muon", "momentum": 0.8, "weight_decay": 0.03, "schedule": "linear",
     "warmup": 0.05, "label_smoothing": 0.1, "tta": True,

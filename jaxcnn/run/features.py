@@ -93,7 +93,7 @@ class _Cache:
         later = 0 if to_come is None else sum(not path.exists() for path in self._paths(to_come))
         if (seconds := pace * (len(rows) + later)) > _WORTH_TELLING and to_come is not None:
             log.info(
-                f"Running the backbone on {len(rows) + later:,} new images will take about "
+                f"Running the backbone on {len(rows) + later:,} new images should take about "
                 f"{duration(seconds)}. What it gives is cached, even if you interrupt it."
             )
 

@@ -193,4 +193,4 @@ def _seconds_per_step(steps: Callable, runs: list, most: int) -> float:
 def _announce(setup: Setup, seconds: float) -> None:
     epochs = f"{setup.config.epochs:g} epoch{'s' * (setup.config.epochs != 1)}"
     work = f"{setup.parameters:,} parameters for {epochs}"
-    log.info(f"Training {work} will take about {duration(seconds)}.")
+    log.info(f"Training {work} should take about {duration(seconds)}.")

@@ -160,7 +160,7 @@ def test_a_run_that_cannot_start_leaves_no_folder(command, monkeypatch):
 def test_a_summary_has_the_shape_that_training_would(command):
     write_pictures(Path("photos"), {"a": 2, "b": 2}, size=(200, 200))
     assert "(200, 200, 3)" in command("summary", "--recipe=resnet18", "--data=photos")[1]
-    assert "(64, 64, 3)" in command("summary", "--data=photos")[1]
+    assert "(64, 64, 3)" in command("summary", "--recipe=general", "--data=photos")[1]
 
 
 def test_a_recipe_without_data_asks_for_some(command):
