@@ -54,7 +54,12 @@ from .model.notation import parse_model as parse_model
 from .model.summary import summarize as summarize
 from .recipes import RECIPES as RECIPES
 from .run.evaluation import evaluate as evaluate
-from .run.prediction import embed as embed, predict as predict, read_images as read_images
+from .run.prediction import (
+    classify as classify,
+    embed as embed,
+    predict as predict,
+    read_images as read_images,
+)
 from .run.run import Run as Run
 from .run.saving import load as load, load_settings as load_settings, save as save
 from .training.batches import count_steps as count_steps

@@ -102,6 +102,7 @@ class Config(Augment, _Optimization):
     freeze: Annotated[_Text, "Layers not to train: conv1,conv2, or body for the backbone."] = None
     keep_best: Annotated[Switch, "End with the epoch of the best validation accuracy."] = False
     patience: Annotated[int, whole(0), "Stop after this many epochs without a new best."] = 0
+    calibrate: Annotated[Switch, "Fit confidence and familiarity to held-out images."] = False
     solve_head: Annotated[Switch, "Before any step, fit the last layer by ridge regression."] = (
         False
     )
@@ -151,7 +152,17 @@ _OF_OPTIMIZER = [field.name for field in fields(_Optimization)][2:]
 DEFAULTS = Config(Layer()).to_dict()
 # The options that mean nothing without steps of gradient descent.
 STEP_OPTIONS = DEFAULTS.keys() - {
-    *("model", "init_from", "seed", "class_weights", "dtype", "freeze", "solve_head", "ridge"),
+    *(
+        "model",
+        "init_from",
+        "seed",
+        "class_weights",
+        "dtype",
+        "freeze",
+        "calibrate",
+        "solve_head",
+        "ridge",
+    ),
 }
 
 # Each option's help text is its documentation too.

@@ -117,8 +117,9 @@ def check_arguments(config: Config, data: Dataset, out: PathLike | None) -> None
 
 def announce(data: Dataset) -> None:
     count, shape = len(data.train), "×".join(map(str, data.shape))
+    val = f" and {len(data.val):,} for validation," if data.val else ""
     classes = f"{len(data.classes)} classes: {listing(data.classes)}"
-    log.info(f"{data.source or 'Data'}: {count:,} training images of {shape} in {classes}.")
+    log.info(f"{data.source or 'Data'}: {count:,} training images{val} of {shape} in {classes}.")
 
 
 def _hosts_agree(value: object) -> bool:

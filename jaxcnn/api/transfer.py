@@ -51,7 +51,11 @@ def pretrained_for(
     The head is kept only for the same classes. The data has a validation split if one is needed,
     and holds out no image that those weights were trained on.
     """
-    data, params, state = data.with_val() if config.validates else data, params or {}, state or {}
+    params, state = params or {}, state or {}
+    if config.validates:
+        data = data.with_val()
+    elif config.calibrate and config.epochs:  # A solved head is calibrated by cross-validation.
+        data = data.for_calibration()
     if (source := config.init_from) is None:
         return data, Pretrained(params, state)
     if backbone_at(source):

@@ -1,6 +1,7 @@
 """Labelled images, divided into a part to train on and parts to judge by."""
 
 import logging
+from contextlib import suppress
 from dataclasses import dataclass, field, replace
 from functools import cached_property
 from itertools import repeat
@@ -23,6 +24,7 @@ from jaxcnn.tables import format_csv
 log = logging.getLogger(__name__)
 
 VALIDATION_FRACTION = 0.1
+_LEAST_TO_CALIBRATE = 100  # training images
 _TITLES = {"val": "validation", "test": "test"}
 
 
@@ -130,6 +132,17 @@ class Dataset:
     def with_val(self) -> Self:
         """With a `val` split: the source's own, or else a tenth of the training images."""
         return self if self.val is not None else self._with_own_val
+
+    def for_calibration(self) -> Self:
+        """As `with_val`, but with fewer images, and with none if the data cannot spare them."""
+        if self.val is not None or (count := len(self.train)) < _LEAST_TO_CALIBRATE:
+            return self
+        with suppress(DataError):
+            train, held_out = self._holding_out(
+                np.clip(count / 30, min(count / 10, 400), 2000) / count
+            )
+            return replace(self, train=train, val=held_out)
+        return self
 
     def without_repeats(self) -> Self:
         """Without the validation and test images that are exact copies of training images."""

@@ -45,23 +45,24 @@ class Decoded(NamedTuple):
 
 def read_pictures(
     files: Sequence[File], preprocess: Preprocess, failures: dict[int, str]
-) -> np.ndarray:
-    """Prepared images. Bad files are left out, and noted in `failures` by position."""
+) -> tuple[np.ndarray, list[tuple[bool, int]]]:
+    """As `Preprocess.examined`. Bad files are left out, and noted in `failures` by position."""
 
-    def prepare(content: bytes) -> tuple[np.ndarray, int]:
+    def prepare(content: bytes) -> tuple[np.ndarray, tuple[bool, int], int]:
         picture = preprocess.decode(content)
-        return preprocess.pixels(picture.pixels), picture.pages
+        return *preprocess.examined(picture.pixels), picture.pages
 
-    def write(target: IO[bytes]) -> list[int]:
-        pages = []
+    def write(target: IO[bytes]) -> list[tuple]:
+        facts = []
         for group in each_picture(files, prepare, failures=failures):
-            target.write(np.array([image for image, _ in group]).tobytes())
-            pages += [count for _, count in group]
-        return pages
+            target.write(np.array([own[0] for own in group]).tobytes())
+            facts += [own[1:] for own in group]
+        return facts
 
-    pixels, pages = stored(write)
-    _tell_of_pages([file for n, file in enumerate(files) if n not in failures], pages)
-    return pixels.view(preprocess.dtype).reshape(-1, *preprocess.shape)
+    pixels, facts = stored(write)
+    read = [file for n, file in enumerate(files) if n not in failures]
+    _tell_of_pages(read, [pages for _, pages in facts])
+    return pixels.view(preprocess.dtype).reshape(-1, *preprocess.shape), [own for own, _ in facts]
 
 
 def read_cached(
@@ -156,7 +157,7 @@ def _file_hash(file: File) -> int | None:
 
 def _examine(preprocess: Preprocess, content: bytes) -> tuple[np.ndarray, np.ndarray, tuple]:
     """The prepared image; and a thumbnail and facts that do not depend on `preprocess`."""
-    pixels, pages = preprocess.decode(content)
+    pixels, pages, _ = preprocess.decode(content)
     image = preprocess.pixels(pixels)
     if max(preprocess.shape) > pictures.LEAST_SIDE or preprocess.resampling != BILINEAR:
         pixels = pictures.decode(content).pixels

@@ -23,6 +23,7 @@ from jaxcnn.files import as_path
 
 log = logging.getLogger(__name__)
 
+Box = tuple[int, ...]
 Item = File | Manifest  # a picture, or an array of images
 
 
@@ -31,9 +32,13 @@ class Inputs:
     names: list[str]  # a file's, followed by [position] if it holds several images
     images: np.ndarray  # as the run takes them
     rows: list[int] | None = None  # for `several`: on which line of its page each symbol stands
+    boxes: list[Box] | None = None  # and where: its left, top, right and bottom in the picture
     ids: tuple[str, list[str]] | None = None  # for one CSV of pixels: a heading, and each row's id
     errors: tuple[str, ...] = ()  # a message for each file that could not be read
     prepared: dict[Preprocess, np.ndarray] = field(default_factory=dict)  # `images`, for each run
+    files: list[File | None] = field(default_factory=list)  # each image's, if it is a whole picture
+    cluttered: np.ndarray | bool = False  # a mask of the pages whose symbol is among other lines
+    symbols: np.ndarray | int = 1  # how many each page of handwriting has
 
     @property
     def blank(self) -> np.ndarray:
@@ -85,6 +90,8 @@ def _items(path: Path) -> Iterator[Item]:
 
 def _images(items: list[Item], preprocess: Preprocess, errors: list[str]) -> Inputs | None:
     names: list[str] = []
+    files: list[File | None] = []
+    pages: list[tuple[bool, int]] = []
     arrays = []
     for are_pictures, group in groupby(items, lambda item: isinstance(item, File)):
         own: list = list(group)
@@ -92,13 +99,16 @@ def _images(items: list[Item], preprocess: Preprocess, errors: list[str]) -> Inp
             from jaxcnn.data.decoding import read_pictures  # which needs Pillow
 
             failures: dict[int, str] = {}
-            arrays.append(read_pictures(own, preprocess, failures))
-            names += [str(file) for position, file in enumerate(own) if position not in failures]
+            images, found = read_pictures(own, preprocess, failures)
+            read = [file for position, file in enumerate(own) if position not in failures]
+            arrays.append(images)
+            names, files, pages = [*names, *map(str, read)], files + read, pages + found
             errors += failures.values()
         for manifest in () if are_pictures else own:
             try:
                 arrays.append(_fitting(manifest, preprocess))
                 names += [f"{manifest.origin}[{row}]" for row in range(len(manifest))]
+                files, pages = files + [None] * len(manifest), pages + [(False, 1)] * len(manifest)
             except DataError as error:
                 errors.append(str(error))
     ids = None
@@ -108,7 +118,12 @@ def _images(items: list[Item], preprocess: Preprocess, errors: list[str]) -> Inp
         and ".csv" in table.origin.lower()
     ):
         ids = table.ids or ("ImageId", [str(row + 1) for row in range(len(table))])
-    return Inputs(names, concatenated(arrays), ids=ids) if names else None
+    if not names:
+        return None
+    cluttered, symbols = map(np.array, zip(*pages))
+    return Inputs(
+        names, concatenated(arrays), ids=ids, files=files, cluttered=cluttered, symbols=symbols
+    )
 
 
 def _fitting(manifest: Manifest, preprocess: Preprocess) -> np.ndarray:
@@ -125,17 +140,25 @@ def _symbols(pages: list, preprocess: Preprocess, errors: list[str]) -> Inputs |
     if (pen := preprocess.pen) is None or not all(isinstance(page, File) for page in pages):
         raise DataError("Reading several symbols takes pictures, and a run for handwriting.")
 
-    def rows_on(content: bytes) -> list[list[np.ndarray]]:
-        page, shape = in_8_bits(preprocess.decode(content).pixels), preprocess.shape
-        return ink.rows_of_symbols(page, shape, pen) or [[np.full(shape, 255 * pen.dark, np.uint8)]]
+    def rows_on(content: bytes) -> list[list[tuple[np.ndarray, Box]]]:
+        picture, shape = preprocess.decode(content), preprocess.shape
+        blank = np.full(shape, 255 * pen.dark, np.uint8), np.array([0, 0, 1, 1])
+        rows = ink.rows_of_symbols(in_8_bits(picture.pixels), shape, pen) or [[blank]]
+        sides = np.tile(picture.size, 2)
+        return [
+            [(image, (*np.rint(box * sides).astype(int).tolist(),)) for image, box in row]
+            for row in rows
+        ]
 
     names, images, numbers = [], [], []
+    boxes: list[Box] = []
     failures: dict[int, str] = {}
     read = [rows for group in each_picture(pages, rows_on, failures=failures) for rows in group]
     errors += failures.values()
     for page, rows in zip([page for n, page in enumerate(pages) if n not in failures], read):
-        symbols = [(number, image) for number, row in enumerate(rows) for image in row]
+        symbols = [(number, image, box) for number, row in enumerate(rows) for image, box in row]
         names += [f"{page}[{index}]" for index in range(len(symbols))]
-        numbers += [number for number, _ in symbols]
-        images += [image for _, image in symbols]
-    return Inputs(names, np.array(images, preprocess.dtype), numbers) if names else None
+        numbers += [number for number, _, _ in symbols]
+        images += [image for _, image, _ in symbols]
+        boxes += [box for _, _, box in symbols]
+    return Inputs(names, np.array(images, preprocess.dtype), numbers, boxes) if names else None

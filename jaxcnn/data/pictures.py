@@ -22,6 +22,12 @@ _REVERSED = {2: (1,), 3: (0, 1), 4: (0,), 6: (1,), 7: (0, 1), 8: (0,)}
 class Picture(NamedTuple):
     pixels: np.ndarray  # upright and opaque, of shape (height, width, 1 or 3)
     pages: int = 1  # in its file; this is the first
+    shrunk_by: int = 1
+
+    @property
+    def size(self) -> tuple[int, int]:
+        """Its upright width and height in the file, to within `shrunk_by`."""
+        return self.pixels.shape[1] * self.shrunk_by, len(self.pixels) * self.shrunk_by
 
 
 def decode(content: bytes, side: int = 0, resampling: str = BILINEAR) -> Picture:
@@ -38,8 +44,8 @@ def decode(content: bytes, side: int = 0, resampling: str = BILINEAR) -> Picture
         _admit_heic()
     try:
         deep, pages = _deep_tiff(content) if content.startswith(_TIFF) else (_deep_png(content), 1)
-        pixels = _with_pillow(content, side, resampling) if deep is None else deep
-        return Picture(_finite(np.atleast_3d(pixels)), pages)
+        pixels, factor = _with_pillow(content, side, resampling) if deep is None else (deep, 1)
+        return Picture(_finite(np.atleast_3d(pixels)), pages, factor)
     except DataError:
         raise
     except Image.DecompressionBombError:
@@ -87,7 +93,8 @@ def in_8_bits(pixels: np.ndarray) -> np.ndarray:
     return np.rint(pixels.astype(np.float32).clip(0, white) * (255 / white)).astype(np.uint8)
 
 
-def _with_pillow(content: bytes, side: int, resampling: str) -> np.ndarray:
+def _with_pillow(content: bytes, side: int, resampling: str) -> tuple[np.ndarray, int]:
+    """The pixels, and the factor by which they are shrunk."""
     picture = Image.open(io.BytesIO(content))
     if picture.format == "EPS":  # That is a program, which Pillow would have Ghostscript run.
         raise ValueError
@@ -98,10 +105,11 @@ def _with_pillow(content: bytes, side: int, resampling: str) -> np.ndarray:
     is_shrunk = picture.size != size
     ImageOps.exif_transpose(picture, in_place=True)
     if picture.mode.startswith(("I", "F")):
-        return np.asarray(picture)
+        return np.asarray(picture), 1
     opaque = _opaque(picture)
     needs_shrinking = factor > 1 and not is_shrunk and resampling == BILINEAR
-    return np.asarray(opaque.reduce(factor) if needs_shrinking else opaque)
+    pixels = np.asarray(opaque.reduce(factor) if needs_shrinking else opaque)
+    return pixels, factor if is_shrunk or needs_shrinking else 1
 
 
 def _opaque(picture: Image.Image) -> Image.Image:

@@ -116,7 +116,7 @@ class Preprocess:
         if self.pen:
             from jaxcnn.data.handwriting import ink  # which needs SciPy
 
-            image = ink.one_symbol(pixels, self.shape, self.pen)
+            image, _ = ink.one_symbol(pixels, self.shape, self.pen)
         elif self.crop:
             image = pictures.centre(pixels, self.shape, self.crop, self.resampling)
         else:
@@ -127,6 +127,16 @@ class Preprocess:
         if image.dtype == np.uint8:
             return np.float32(low) + image * np.float32((high - low) / 255)
         return image * np.float32(255) if self.value_range == UNIT else image
+
+    def examined(self, pixels: np.ndarray) -> tuple[np.ndarray, tuple[bool, int]]:
+        """As `pixels`; and whether a handwritten page is cluttered, and its number of symbols."""
+        if self.pen is None or self.dtype != "uint8":
+            return self.pixels(pixels), (False, 1)
+        from jaxcnn.data.handwriting import ink
+        from jaxcnn.data.pictures import in_8_bits
+
+        image, examine = ink.one_symbol(in_8_bits(pixels), self.shape, self.pen)
+        return image, examine()
 
     def is_blank(self, images: np.ndarray) -> np.ndarray:
         """Which of the prepared images are pages with no handwriting on them."""

@@ -29,7 +29,7 @@ def solving(model: Layer, source: str, data: DatasetInfo) -> Config:
     return Config(
         model, init_from=source, freeze="body", solve_head=True, epochs=0,
         class_weights=data.class_weights, batch_size=32, learning_rate=1e-4, schedule="linear",
-        warmup=0.1,
+        warmup=0.1, calibrate=True,
     )  # fmt: skip
 
 
@@ -49,7 +49,7 @@ def continuing(model: Layer, source: str, data: DatasetInfo, freeze: str | None)
     return Config(
         model, init_from=source, freeze=freeze, epochs=epochs, batch_size=batch_size,
         learning_rate=rate, weight_decay=decay, schedule="linear", warmup=0.1,
-        class_weights=data.class_weights,
+        class_weights=data.class_weights, calibrate=True,
     )  # fmt: skip
 
 

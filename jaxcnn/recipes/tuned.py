@@ -35,7 +35,7 @@ def fast(data: DatasetInfo) -> Config:
     return Config(
         model, epochs=epochs, batch_size=128, label_smoothing=0.1, weight_decay=0.03,
         optimizer="muon", learning_rate=0.1, momentum=0.8, schedule="linear", warmup=0.1,
-        shift=int(epochs > 1),
+        shift=int(epochs > 1), calibrate=True,
     )
 
 
@@ -100,7 +100,7 @@ def cifar(data: DatasetInfo) -> Config:
 _GENERAL_WORK = 3.8e12  # multiply-adds in all forward passes
 _MUON: dict[str, Any] = {
     "optimizer": "muon", "momentum": 0.8, "weight_decay": 0.03, "schedule": "linear",
-    "warmup": 0.05, "label_smoothing": 0.1, "tta": True,
+    "warmup": 0.05, "label_smoothing": 0.1, "tta": True, "calibrate": True,
 }
 
 

@@ -12,7 +12,7 @@ import safetensors.numpy
 
 from jaxcnn.errors import RunError
 
-FORMAT_VERSION = 4
+FORMAT_VERSION = 5
 
 
 def pack(tree: Any, metadata: dict[str, str]) -> bytes:

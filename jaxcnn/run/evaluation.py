@@ -6,6 +6,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
 from functools import cache, cached_property
 from math import sqrt
+from statistics import fmean
 
 import numpy as np
 
@@ -15,11 +16,21 @@ from jaxcnn.data.record import TrainingRecord
 from jaxcnn.data.sources import Source, canonical
 from jaxcnn.data.split import Split
 from jaxcnn.errors import DataError
+from jaxcnn.run import metrics
 from jaxcnn.run.legacy import ON_PURPOSE, record_of
 from jaxcnn.run.prediction import Runs, averaged, members
 from jaxcnn.run.run import Run
 
 log = logging.getLogger(__name__)
+
+
+@dataclass(frozen=True)
+class Mistake:
+    input: str  # the image's path in its source, or its row
+    label: str
+    predicted: str
+    confidence: float
+    position: int  # in the scored split
 
 
 @dataclass(frozen=True)
@@ -59,6 +70,46 @@ class Evaluation:
     def recall(self) -> list[float | None]:
         """For each class, the fraction of its images that is recognised; None if there are none."""
         return _diagonal_fractions(self.confusion)
+
+    @property
+    def balanced_accuracy(self) -> float:
+        """The mean recall of the classes that have images."""
+        return fmean(own for own in self.recall if own is not None)
+
+    @property
+    def macro_f1(self) -> float:
+        """The mean F1 score of the classes that have images or are given as answers."""
+        totals = self.confusion.sum(0) + self.confusion.sum(1)
+        return float(np.mean(2 * self.confusion.diagonal()[totals > 0] / totals[totals > 0]))
+
+    @property
+    def auc(self) -> float | None:
+        """The mean area under each class's ROC curve; None if the images are all of one class."""
+        return metrics.mean_auc(self.probabilities, self.split.labels)
+
+    @property
+    def calibration_error(self) -> float:
+        """The mean gap between confidence and accuracy, in 15 equal ranges of confidence."""
+        return metrics.calibration_error(self.probabilities.max(1), self._is_right)
+
+    @property
+    def thresholds(self) -> list[metrics.Threshold]:
+        """For some least confidences, the fraction of images that reach it, and their accuracy."""
+        return metrics.thresholds(self.probabilities.max(1), self._is_right)
+
+    @cached_property
+    def mistakes(self) -> list[Mistake]:
+        """The most confident first."""
+        names, labels, answers = self.split.names, self.split.labels, self.probabilities.argmax(1)
+        confidence, wrong = self.probabilities.max(1).tolist(), np.flatnonzero(~self._is_right)
+        return [
+            Mistake(names[n], self.classes[labels[n]], self.classes[answers[n]], confidence[n], n)
+            for n in sorted(wrong.tolist(), key=lambda n: -confidence[n])
+        ]
+
+    @property
+    def _is_right(self) -> np.ndarray:
+        return np.asarray(self.probabilities.argmax(1) == self.split.labels)
 
     def commonest_confusions(self, most: int) -> list[tuple[int, str, str]]:
         """Up to `most` of them, as (images, true class, predicted class)."""
@@ -101,7 +152,11 @@ def evaluate(
     if include_training:
         seen = np.zeros(len(splits[0]), bool)
     elif isinstance(source, Split) or source == GLYPHS:
-        seen = _trained_on([record_of(own) for own in runs], splits[0])
+        records = [record_of(own) for own in runs]
+        seen = _trained_on(records, splits[0])
+        # Calibration takes its images from `data.train`, which still counts as the training split.
+        if seen.any() and (seen | _validated_on(records, splits[0])).all():
+            seen[:] = True
     else:
         seen = _seen([record_of(own, source, is_whole_source) for own in runs], splits[0], source)
     if all_seen := bool(seen.all()):  # A split such as `data.train` is meant to be scored.
@@ -145,6 +200,11 @@ def _trained_on(records: Sequence[TrainingRecord | None], split: Split) -> np.nd
     return np.any([np.zeros(len(split), bool), *masks], axis=0)
 
 
+def _validated_on(records: Sequence[TrainingRecord | None], split: Split) -> np.ndarray:
+    masks = [record.was_validated_on(split) for record in records if record]
+    return np.any([np.zeros(len(split), bool), *masks], axis=0)
+
+
 def _seen(records: Sequence[TrainingRecord | None], split: Split, source: Source) -> np.ndarray:
     """Validation images helped to choose the run, so they count only if they are all there is."""
     trained = _trained_on(records, split)
@@ -153,7 +213,7 @@ def _seen(records: Sequence[TrainingRecord | None], split: Split, source: Source
             f"{source}: Nothing is left to score: training has seen all {len(split):,} images, "
             f"or copies of them. {ON_PURPOSE}"
         )
-    seen = np.any([trained, *(own.was_validated_on(split) for own in records if own)], axis=0)
+    seen = trained | _validated_on(records, split)
     return trained if seen.all() else seen
 
 

@@ -1,20 +1,26 @@
 """What a run, or several as an ensemble, says of arrays or files."""
 
 import os
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import replace
-from typing import Any
+from typing import Any, NamedTuple
 
+import jax
 import numpy as np
 
 from jaxcnn.data.inputs import Inputs, find_inputs, prepare_inputs
 from jaxcnn.data.labels import listing
 from jaxcnn.data.split import Split
+from jaxcnn.data.storage import chunks
 from jaxcnn.errors import RunError, require_type
 from jaxcnn.files import PathLike
+from jaxcnn.model.backbone import pools_stages
+from jaxcnn.model.graph import to_graph
+from jaxcnn.run.calibration import log_softmax
 from jaxcnn.run.run import Run
 
 Runs = Run | Sequence[Run]
+_CHUNK_BYTES = 40_000_000  # of images, whose features are held in memory at once
 
 
 def predict(run: Runs, images: Any) -> np.ndarray:
@@ -30,6 +36,28 @@ def predict(run: Runs, images: Any) -> np.ndarray:
     runs = members(run)
     images = _read_paths(runs, images)
     return averaged(runs, [images] * len(runs))
+
+
+class Answers(NamedTuple):
+    probabilities: np.ndarray  # as from `predict`
+    unfamiliar: np.ndarray  # a mask of the images that are unlike the training images
+
+
+def classify(run: Runs, images: Any) -> Answers:
+    """As `predict`, but also tell which images are unlike those that the run was trained on.
+
+    Args:
+        run: A run, or several as an ensemble, in which the majority decides what is unfamiliar.
+        images: Arrays, a split or paths, as for `predict`.
+    """
+    runs = members(run)
+    images = _read_paths(runs, images)
+    probabilities, masks = zip(*(_judged(own, prepared(own, images)) for own in runs))
+    votes = [mask for mask in masks if mask is not None] or [np.zeros(len(probabilities[0]))]
+    unfamiliar = np.mean(votes, axis=0) > 0.5
+    if isinstance(images, Inputs):
+        unfamiliar |= images.blank | images.cluttered
+    return Answers(_mean(runs, probabilities), unfamiliar)
 
 
 def embed(run: Run, images: Any) -> np.ndarray:
@@ -61,7 +89,12 @@ def read_images(
     errors = [{*inputs.errors} for inputs in each]
     if disputed := set.union(*errors) - set.intersection(*errors):
         raise RunError(min(disputed))
-    return replace(each[0], prepared={way: inputs.images for way, inputs in zip(ways, each)})
+    prepared = {way: inputs.images for way, inputs in zip(ways, each)}
+    return replace(
+        next((x for way, x in zip(ways, each) if way.pen), each[0]),
+        images=each[0].images,
+        prepared=prepared,
+    )
 
 
 def members(runs: Runs) -> Sequence[Run]:
@@ -78,12 +111,8 @@ def members(runs: Runs) -> Sequence[Run]:
 
 def averaged(runs: Sequence[Run], inputs: Sequence[Any], cached: bool = False) -> np.ndarray:
     """The mean of the runs' probabilities, each for its own images."""
-    total: Any = 0
-    for run, images in zip(runs, inputs):
-        position = {name: index for index, name in enumerate(run.classes)}
-        order = [position[name] for name in runs[0].classes]
-        total += run.probabilities(prepared(run, images), cached)[:, order]
-    return np.asarray(total / len(runs))
+    each = (run.probabilities(prepared(run, images), cached) for run, images in zip(runs, inputs))
+    return _mean(runs, each)
 
 
 def prepared(run: Run, images: Any) -> np.ndarray:
@@ -104,3 +133,27 @@ def _read_paths(run: Runs, images: Any) -> Any:
     items = images if isinstance(images, list | tuple) else [images]
     are_paths = items and all(isinstance(item, str | os.PathLike) for item in items)
     return read_images(run, *items) if are_paths else images
+
+
+def _mean(runs: Sequence[Run], each: Iterable[np.ndarray]) -> np.ndarray:
+    total: Any = 0
+    for run, probabilities in zip(runs, each):
+        position = {name: index for index, name in enumerate(run.classes)}
+        total += probabilities[:, [position[name] for name in runs[0].classes]]
+    return np.asarray(total / len(runs))
+
+
+def _judged(run: Run, images: np.ndarray) -> tuple[np.ndarray, np.ndarray | None]:
+    """One run's probabilities, and its mask of unfamiliar images if it can tell."""
+    if run.familiarity is None or not len(images):
+        return run.probabilities(images), None
+    parts = []
+    for part in chunks(images, size=_CHUNK_BYTES):
+        description = run.description(part)
+        if pools_stages(run.model) and len(run.tta) == 1:  # The backbone need not run twice.
+            head = jax.device_get(run.params[to_graph(run.model)[-1].name])
+            probabilities = np.exp(log_softmax(description @ head["w"] + head.get("b", 0)))
+        else:
+            probabilities = run.probabilities(part)
+        parts.append((probabilities, run.familiarity.excess(description, probabilities) > 0))
+    return np.concatenate([x for x, _ in parts]), np.concatenate([x for _, x in parts])

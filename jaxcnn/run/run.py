@@ -20,6 +20,7 @@ from jaxcnn.model.core import Tree, check_fit
 from jaxcnn.model.graph import Subgraph, to_graph
 from jaxcnn.model.summary import summarize
 from jaxcnn.options import flag_lines
+from jaxcnn.run.familiarity import Familiarity, describing
 from jaxcnn.run.features import cached_forward
 from jaxcnn.run.forward import NO_TTA, Forward, Outputs, Probabilities, View
 
@@ -44,7 +45,8 @@ class Run:
 
     `classes` names its outputs, and `input_shape` is that of one image. `loss` says how outputs
     become probabilities, which are averaged over the shifts and flips in `tta`. Training leaves its
-    `history`, its `seconds` without compiling, its `settings`, and a `record` of its pictures.
+    `history`, its `seconds` without compiling, its `settings`, a `record` of its pictures,
+    and the `familiarity` by which `classify` tells strange ones.
     """
 
     model: Layer
@@ -59,7 +61,8 @@ class Run:
     settings: Settings = field(default_factory=dict, repr=False)
     preprocess: Preprocess = _EIGHT_BITS  # Its shape is always set to `input_shape`.
     record: TrainingRecord | None = field(default=None, repr=False)
-    _cache: dict[bool, tuple] = field(default_factory=dict, init=False, repr=False)
+    familiarity: Familiarity | None = field(default=None, repr=False)
+    _cache: dict[Any, tuple] = field(default_factory=dict, init=False, repr=False)
 
     def __post_init__(self) -> None:
         object.__setattr__(self, "preprocess", replace(self.preprocess, shape=self.input_shape))
@@ -90,30 +93,36 @@ class Run:
 
         If `cached`, the features that a `PoolStages` gives are kept on disk, as in training.
         """
-        if cached and pools_stages(self.model) and self.tta == NO_TTA:
-            outputs = Probabilities(self.preprocess.kept_range, self.loss)
-            return cached_forward(self.model, self.params, self.state, images, outputs)
-        return self._forward(with_head=True)(images)
+        outputs = Probabilities(self.preprocess.kept_range, self.loss, self.tta)
+        return self._outputs(self.model, outputs, images, cached and self.tta == NO_TTA)
 
-    def features(self, images: np.ndarray) -> np.ndarray:
-        """As `embed`, for NHWC `images` that are prepared already."""
-        if head_start(to_graph(self.model)) == 0:
+    def features(self, images: np.ndarray, cached: bool = False) -> np.ndarray:
+        """As `embed`, for NHWC `images` that are prepared already; `cached` as above."""
+        if (end := head_start(graph := to_graph(self.model))) == 0:
             return self.preprocess.scale(images).reshape(len(images), prod(self.input_shape))
-        return self._forward(with_head=False)(images)
+        outputs = Outputs(self.preprocess.kept_range)
+        return self._outputs(Subgraph(graph[:end]), outputs, images, cached)
 
-    def _forward(self, with_head: bool) -> Forward:
-        """It is kept for as long as the run has the same arrays."""
-        arrays, kept = jax.tree.leaves((self.params, self.state)), self._cache.get(with_head)
+    def description(self, images: np.ndarray, cached: bool = False) -> Any:
+        """What `familiarity` goes by, for prepared `images`; None if the model has no maps."""
+        if pools_stages(self.model):
+            return self.features(images, cached)
+        model = describing(self.model, self.input_shape)
+        return model and self._outputs(model, Outputs(self.preprocess.kept_range), images, False)
+
+    def _outputs(self, part: Layer, outputs: Outputs, images: np.ndarray, cached: bool) -> Any:
+        """The forward pass of a part of the model, kept for as long as the arrays are the same."""
+        if cached and pools_stages(self.model):
+            return cached_forward(part, self.params, self.state, images, outputs)
+        key = "whole" if part is self.model else part  # A deep model is slow to hash.
+        arrays, kept = jax.tree.leaves((self.params, self.state)), self._cache.get(key)
         if kept and all(map(operator.is_, arrays, kept[0])):
-            return kept[1]
+            return kept[1](images)
         check_fit(self.model, self.params, self.state, self.input_shape)
-        graph, scale = to_graph(self.model), self.preprocess.kept_range
-        model = self.model if with_head else Subgraph(graph[: head_start(graph)])
-        outputs = Probabilities(scale, self.loss, self.tta) if with_head else Outputs(scale)
-        forward = Forward(model, self.params, self.state, self.input_shape, outputs)
+        forward = Forward(part, self.params, self.state, self.input_shape, outputs)
         if all(isinstance(array, jax.Array) for array in arrays):  # NumPy's can change unnoticed.
-            self._cache[with_head] = arrays, forward
-        return forward
+            self._cache[key] = arrays, forward
+        return forward(images)
 
 
 def check_outputs(model: Layer, data: Dataset) -> None:

@@ -5,6 +5,7 @@ import os
 from collections.abc import Iterable
 from dataclasses import asdict
 from pathlib import Path
+from typing import Any
 
 import jax
 
@@ -21,6 +22,7 @@ from jaxcnn.model.notation import parse_model
 from jaxcnn.model.summary import summarize
 from jaxcnn.options import flag_lines
 from jaxcnn.run.container import as_tree, pack, unpack
+from jaxcnn.run.familiarity import Familiarity
 from jaxcnn.run.legacy import settings_from_flags
 from jaxcnn.run.run import Metrics, Run, Settings
 
@@ -65,7 +67,7 @@ def load(folder: PathLike, layers: Iterable[type[Layer]] = ()) -> Run:
         inputs, training = json.loads(metadata["input"]), json.loads(metadata["training"])
         classes = tuple(json.loads(metadata["classes"]))
         preprocess = _preprocess(inputs)
-        hashes = {x.split("/")[1]: arrays.pop(x) for x in [*arrays] if x.startswith("hashes/")}
+        hashes, familiar = _taken(arrays, "hashes/"), _taken(arrays, "familiarity/")
         table = (folder / SPLIT).read_bytes() if (folder / SPLIT).is_file() else b""
         rows = summarize(model, preprocess.shape)
         params = {row.node.name: row.params for row in rows if row.params}
@@ -75,6 +77,7 @@ def load(folder: PathLike, layers: Iterable[type[Layer]] = ()) -> Run:
         model, **weights, classes=classes, input_shape=preprocess.shape, **training,
         tta=tuple(map(tuple, inputs["views"])), history=history, settings=load_settings(folder),
         preprocess=preprocess, record=TrainingRecord(**hashes, table=table) if hashes else None,
+        familiarity=Familiarity(**familiar) if familiar else None,
     )  # fmt: skip
 
 
@@ -100,7 +103,7 @@ def write_run(run: Run, folder: Path) -> None:
     if run.record and run.record.table:
         write_atomically(folder / SPLIT, run.record.table)
     arrays = {"params": run.params, "state": run.state, "hashes": run.record and run.record.arrays}
-    write_atomically(folder / WEIGHTS, pack(arrays, metadata))
+    write_atomically(folder / WEIGHTS, pack(arrays | {"familiarity": run.familiarity}, metadata))
 
 
 def write_settings(folder: Path, settings: Settings) -> None:
@@ -145,6 +148,10 @@ def check_savable(model: Layer) -> None:
 
 def layer_types(model: Layer) -> list[type[Layer]]:
     return [type(node.layer) for node in all_nodes(to_graph(model))]
+
+
+def _taken(arrays: dict[str, Any], prefix: str) -> dict[str, Any]:
+    return {x.removeprefix(prefix): arrays.pop(x) for x in [*arrays] if x.startswith(prefix)}
 
 
 def _write_lines(path: Path, lines: Iterable[str]) -> None:

@@ -11,8 +11,9 @@ from jaxcnn.config import Config
 from jaxcnn.data.dataset import Dataset
 from jaxcnn.errors import ModelError
 from jaxcnn.layers import Dense
-from jaxcnn.model.backbone import split_head
+from jaxcnn.model.backbone import pools_stages, split_head
 from jaxcnn.model.graph import Subgraph
+from jaxcnn.run.familiarity import cross_validated
 from jaxcnn.run.features import cached_forward
 from jaxcnn.run.forward import Outputs
 from jaxcnn.run.run import Metrics, Run
@@ -20,6 +21,8 @@ from jaxcnn.training import ridge
 from jaxcnn.training.losses import resolved_weights
 
 log = logging.getLogger(__name__)
+
+_DOUBTFUL_ODDS = 3
 
 
 def with_solved_head(run: Run, config: Config, data: Dataset) -> Run:
@@ -47,8 +50,25 @@ def with_solved_head(run: Run, config: Config, data: Dataset) -> Run:
         params, b = {}, b - solved.mean @ w
     params, state = jax.device_put((params | {head[-1].name: {"w": w, "b": b}}, state))
     run = replace(run, params=run.params | params, state=run.state | state)
+    if config.calibrate and pools_stages(run.model):
+        familiarity, _ = cross_validated(
+            features, ridge.assign_folds(train.labels, data.train_groups)
+        )
+        # In prediction it is given the features as the batch norm has standardised them.
+        deviation = np.sqrt(solved.variance + ridge.EPSILON)
+        moments = {"mean": familiarity.mean - solved.mean, "deviation": familiarity.deviation}
+        familiarity = familiarity._replace(**{name: x / deviation for name, x in moments.items()})
+        run = replace(run, familiarity=familiarity)
     history = _history(solved, train.labels)
+    if count := len(doubted(solved, train.labels)):
+        log.info(f"The labels of {count:,} training images look wrong; `jaxcnn audit` lists them.")
     return replace(run, history=history, seconds=time.perf_counter() - started)
+
+
+def doubted(solved: ridge.LinearHead, labels: np.ndarray) -> np.ndarray:
+    """The rows for which cross-validation finds another class far likelier than their label."""
+    odds = solved.held_out.max(1) - solved.held_out[np.arange(len(labels)), labels]
+    return np.flatnonzero(solved.is_scored & (odds > np.log(_DOUBTFUL_ODDS)))
 
 
 def _history(solved: ridge.LinearHead, labels: np.ndarray) -> tuple[Metrics, ...]:

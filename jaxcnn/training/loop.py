@@ -17,6 +17,7 @@ from jaxcnn.errors import DivergenceError
 from jaxcnn.model.core import Tree, only
 from jaxcnn.run.run import Metrics, Run
 from jaxcnn.training.batches import Batches, one_ahead
+from jaxcnn.training.calibrating import calibrated
 from jaxcnn.training.checkpoints import Checkpoint, CheckpointManager
 from jaxcnn.training.history import History
 from jaxcnn.training.optimizers import injected
@@ -61,6 +62,7 @@ class Trainer:
 
     def __init__(self, setup: Setup, config: Config, manager: CheckpointManager) -> None:
         self.setup, self.config, self.manager = setup, config, manager
+        self.initial_accuracy: float | None = None
         self.divergence: DivergenceError | None = None
         self.initial = run = replace(setup.initial_run(config.seed), settings=manager.settings)
         names = {row.node.name for row in setup.head}
@@ -75,7 +77,7 @@ class Trainer:
         history = History.empty(setup.steps, self.batches.per_epoch)
         first = Checkpoint(jax.device_get(state), history, weights if config.validates else None)
         if config.solve_head and config.validates:  # The steps must do better than the head alone.
-            accuracy = setup.validation_accuracy(run, config.seed)
+            accuracy = self.initial_accuracy = setup.validation_accuracy(run, config.seed)
             first = first._replace(best_accuracy=accuracy)
             history_so_far = (replace(x, validation_accuracy=accuracy) for x in run.history)
             self.initial = replace(run, history=tuple(history_so_far))
@@ -115,6 +117,9 @@ class Trainer:
         if not all(np.isfinite(np.asarray(array)).all() for array in jax.tree.leaves(params)):
             raise self._diverged(now.step)
         run = self.run_with(params, state, now.after(time.perf_counter() - started))
+        is_initial = now.best_accuracy == self.initial_accuracy  # which is calibrated already
+        if self.config.calibrate and not is_initial:
+            run = calibrated(replace(run, familiarity=None), self.setup.data)
         self.manager.finish(run)
         return run
 

@@ -86,7 +86,7 @@ class Setup:
         # Reset what the step does not read, so that other values need no compiling.
         config = replace(config, seed=0, epochs=1, shuffle=True, init_from=None, tta=False)
         config = replace(config, patience=0, keep_best=False, batch_size=self.batch_size)
-        config = replace(config, solve_head=False, ridge=None)
+        config = replace(config, calibrate=False, solve_head=False, ridge=None)
         optimizer = optimizer_for(config, self.steps)
         config = replace(config, optimizer="sgd", learning_rate=1, weight_decay=0, model=model)
         config = replace(config, class_weights=resolved_weights(config.class_weights, data.train))

@@ -23,7 +23,9 @@ def test_a_folder_from_training_to_a_spreadsheet(command):
     status, out, said = command("train", "--data=mine", "--epochs=1", "--noreport", "--out=run")
     tested = len(jc.load_data("mine").test)
     assert status == 0 and f"of {tested} images (95% interval: " in out
-    assert all(part in said for part in ("recipe general", "since images of 8×8", "should take about"))
+    assert all(
+        part in said for part in ("recipe general", "since images of 8×8", "should take about")
+    )
     report = command("evaluate", "run")[1]
     assert all(
         part in report for part in (f"of {tested} images", "95% interval", "recall", "Confusion")

@@ -1,7 +1,9 @@
 """Handwriting on a page, redrawn in the form of a run's training images."""
 
+from collections.abc import Callable
 from functools import reduce
 from operator import or_
+from typing import NamedTuple
 
 import numpy as np
 from PIL import Image
@@ -13,31 +15,52 @@ from jaxcnn.data.pictures import LEAST_SIDE, resize
 
 _STROKE = 1 / 7  # of a symbol's size
 _NARROW, _MOST_NARROWING = 0.8, 0.6  # fractions of the usual width, and of its own
+_MOST_CLUTTER = 0.3
 _CANVAS = 90  # pixels, on which strokes are thickened
 
 
-def one_symbol(pixels: np.ndarray, shape: tuple[int, ...], pen: Pen) -> np.ndarray:
-    """The main symbol on the page, as an image of `shape`. A blank page gives an empty image."""
+class Page(NamedTuple):
+    """What else is on a page from which one symbol was read."""
+
+    is_cluttered: bool = False  # Other lines crowd the symbol, as in a photograph of some object.
+    symbols: int = 1
+
+
+def one_symbol(
+    pixels: np.ndarray, shape: tuple[int, ...], pen: Pen
+) -> tuple[np.ndarray, Callable[[], Page]]:
+    """The main symbol on the page as an image of `shape`, and a way to examine the rest.
+
+    A blank page gives an empty image.
+    """
     plain = resize(pixels, (*shape[:2], 1))[..., 0]
     plain = 255 - plain if np.median(plain) > 127 else plain
     same_outline = pixels.shape[0] * shape[1] == pixels.shape[1] * shape[0]
     if same_outline and pen.matches(plain[None])[0]:
-        return _finished(plain, shape, pen)
-    marks = find_marks(_page(pixels))
+        return _finished(plain, shape, pen), Page
+    marks = find_marks(page := _page(pixels))
     if not marks:
-        return _finished(np.zeros_like(plain), shape, pen)
+        return _finished(np.zeros_like(plain), shape, pen), Page
     symbol, *others = marks[:40]
     # The bar of a 5, or the rest of a broken line, is near and no mere speck.
     others = [mark for mark in others if mark.weight > 0.02 * symbol.weight]
     while near := [mark for mark in others if _belongs(mark, symbol)]:
         symbol, others = reduce(or_, near, symbol), [mark for mark in others if mark not in near]
-    return _finished(_redrawn(symbol, shape, pen), shape, pen)
+
+    def examine() -> Page:
+        return Page(_clutter(page, symbol) > _MOST_CLUTTER, len(_symbols(marks)))
+
+    return _finished(_redrawn(symbol, shape, pen), shape, pen), examine
 
 
-def rows_of_symbols(pixels: np.ndarray, shape: tuple[int, ...], pen: Pen) -> list[list[np.ndarray]]:
-    """The separate symbols on the page, row by row and from left to right."""
+def rows_of_symbols(pixels: np.ndarray, shape: tuple[int, ...], pen: Pen) -> list[list[tuple]]:
+    """The separate symbols on the page, row by row and from left to right.
+
+    Each comes with its left, top, right and bottom, as fractions of the page.
+    """
     rows: list[list[Mark]] = []
-    for symbol in sorted(_symbols(find_marks(_page(pixels))), key=lambda mark: mark.low[1]):
+    page = _page(pixels)
+    for symbol in sorted(_symbols(find_marks(page)), key=lambda mark: mark.low[1]):
         # Each row is followed from its last symbol, so that it may slope.
         row = min(rows, key=lambda row: symbol.gaps(row[-1])[0], default=None)
         if row is not None and symbol.gaps(row[-1])[0] < -0.3 * min(symbol.size, row[-1].size):
@@ -45,13 +68,36 @@ def rows_of_symbols(pixels: np.ndarray, shape: tuple[int, ...], pen: Pen) -> lis
         else:
             rows.append([symbol])
     rows.sort(key=lambda row: row[0].low[0])
-    return [[_finished(_redrawn(mark, shape, pen), shape, pen) for mark in row] for row in rows]
+
+    def with_box(mark: Mark) -> tuple[np.ndarray, np.ndarray]:
+        box = np.concatenate([(corner / page.shape)[::-1] for corner in (mark.low, mark.high)])
+        return _finished(_redrawn(mark, shape, pen), shape, pen), box
+
+    return [[*map(with_box, row)] for row in rows]
 
 
 def _page(pixels: np.ndarray) -> np.ndarray:
     scale = min(1, LEAST_SIDE / min(pixels.shape[:2]), 3 * LEAST_SIDE / max(pixels.shape[:2]))
     height, width = (max(1, round(scale * side)) for side in pixels.shape[:2])
     return resize(pixels, (height, width, 1))[..., 0]
+
+
+def _clutter(page: np.ndarray, symbol: Mark) -> float:
+    """The area of other lines around the symbol, over its own. The edge of a shadow is no line."""
+    low = (symbol.low - int(0.3 * symbol.size)).clip(0)
+    region = tuple(map(slice, low, symbol.high + int(0.3 * symbol.size)))
+    area, width = (
+        ndimage.gaussian_filter(page[region].astype(np.float32), 0.9),
+        stroke_width(symbol.mask()),
+    )
+    mask = np.zeros(area.shape, bool)
+    mask[*(symbol.points - low[:, None])] = True
+    paper = (
+        paint(area, int(3 * width) + 3) for paint in (ndimage.grey_closing, ndimage.grey_opening)
+    )
+    lines = max((np.abs(area - own) for own in paper), key=lambda contrast: contrast[mask].mean())
+    is_other = ~ndimage.maximum_filter(mask, int(width) + 5)
+    return float((is_other & (lines > 0.25 * np.median(lines[mask]))).sum() / mask.sum())
 
 
 def _belongs(mark: Mark, symbol: Mark) -> bool:
