@@ -1,3 +1,4 @@
+from .api.audit import audit as audit
 from .api.recipes import (
     choose_recipe as choose_recipe,
     load_data_for as load_data_for,
@@ -12,6 +13,7 @@ from .data.load import load_data as load_data
 from .data.split import Split as Split
 from .errors import Error as Error
 from .export import export_onnx as export_onnx
+from .insight.audit_page import write_audit as write_audit
 from .insight.figures import plot_sweep as plot_sweep
 from .insight.gradient_check import check_gradients as check_gradients
 from .insight.pad import draw as draw

@@ -2,6 +2,7 @@
 
 import csv
 import io
+import json
 import re
 from collections.abc import Iterable, Sequence
 
@@ -15,6 +16,10 @@ def format_csv(rows: Iterable[Iterable[str]]) -> bytes:
     text = io.StringIO()
     csv.writer(text).writerows([f"'{x}" if _FORMULA.match(x) else x for x in row] for row in rows)
     return text.getvalue().encode(errors="surrogateescape")
+
+
+def format_json_lines(objects: Iterable[dict]) -> str:
+    return "".join(f"{json.dumps(own, default=lambda array: array.tolist())}\n" for own in objects)
 
 
 def format_table(rows: Sequence[Sequence[str]], alignment: str) -> str:

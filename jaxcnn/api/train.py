@@ -12,6 +12,7 @@ import optax
 from jaxcnn.api.transfer import data_to_resume, pretrained_for
 from jaxcnn.config import Augment, Config
 from jaxcnn.data.dataset import Dataset
+from jaxcnn.data.findings import conflicting_copies
 from jaxcnn.data.labels import listing
 from jaxcnn.errors import Error, require_type, watching_memory
 from jaxcnn.files import PathLike, as_path
@@ -120,6 +121,8 @@ def announce(data: Dataset) -> None:
     val = f" and {len(data.val):,} for validation," if data.val else ""
     classes = f"{len(data.classes)} classes: {listing(data.classes)}"
     log.info(f"{data.source or 'Data'}: {count:,} training images{val} of {shape} in {classes}.")
+    if log.isEnabledFor(logging.INFO) and (count := conflicting_copies(data.train)):
+        log.info(f"{count:,} pictures have a copy with another label; `jaxcnn audit` lists them.")
 
 
 def _hosts_agree(value: object) -> bool:

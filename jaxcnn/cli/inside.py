@@ -7,7 +7,7 @@ from typing import Annotated
 import jaxcnn as jc
 from jaxcnn.cli.flags import GroupColumn, Handwriting, LabelColumn, Labels, Text
 from jaxcnn.cli.job import Backbone, Recipe
-from jaxcnn.cli.predict import open_run, run_folder
+from jaxcnn.cli.runs import open_run, run_folder
 from jaxcnn.errors import UsageError, printable
 from jaxcnn.options import whole
 from jaxcnn.tables import format_table

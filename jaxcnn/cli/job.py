@@ -16,7 +16,7 @@ from jaxcnn.options import one_of, options_of
 log = logging.getLogger(__name__)
 
 Recipe = Annotated[Text, one_of(*jc.RECIPES), "Named options. By default one suits the data."]
-Backbone = Annotated[Text, one_of(*jc.BACKBONES), "Train a new head on this pretrained network."]
+Backbone = Annotated[Text, one_of(*jc.BACKBONES), "The pretrained network whose features to use."]
 _NAMES = "mnist-mini (the default), digits5x5, mnist, fashion-mnist or cifar10"
 
 

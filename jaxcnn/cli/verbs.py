@@ -7,13 +7,13 @@ from importlib import metadata
 
 import jax
 
-from jaxcnn.cli import flags, inside, predict, train
+from jaxcnn.cli import evaluate, flags, inside, predict, train
 from jaxcnn.errors import UsageError, suggestion
 from jaxcnn.files import cache_folder
 
 _ALL: list[Callable] = [
-    *(train.train, predict.evaluate, predict.predict, inside.explain, inside.draw, train.sweep),
-    *(inside.export, inside.summary, inside.recipes),
+    *(train.train, evaluate.evaluate, predict.predict, evaluate.audit, inside.explain, inside.draw),
+    *(train.sweep, inside.export, inside.summary, inside.recipes),
 ]
 VERBS = {verb.__name__: verb for verb in _ALL}
 _HELP = {"-h", "-help", "--help", "--helpfull", "--helpshort"}

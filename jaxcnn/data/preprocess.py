@@ -93,10 +93,6 @@ class Preprocess:
             )
         return images
 
-    def picture(self, content: bytes) -> np.ndarray:
-        """Prepare the content of a picture file."""
-        return self.pixels(self.decode(content).pixels)
-
     def decode(self, content: bytes) -> Any:
         """A `Picture` with enough pixels for `pixels`."""
         from jaxcnn.data import pictures  # which needs Pillow

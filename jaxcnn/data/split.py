@@ -1,7 +1,7 @@
 """Labelled images, with what is known of where each came from."""
 
 import zlib
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Any
@@ -12,7 +12,7 @@ from numpy.typing import DTypeLike
 from jaxcnn.data.duplicates import hashes
 from jaxcnn.data.images import Range, as_nhwc, measured, rescaled
 from jaxcnn.data.labels import positions_in, refuse_multi_hot
-from jaxcnn.data.storage import chunks, selected
+from jaxcnn.data.storage import chunks, concatenated, selected
 from jaxcnn.errors import DataError
 
 _BY_ROW = ("names", "groups", "originals")
@@ -86,6 +86,18 @@ class Split:
 
     def __repr__(self) -> str:
         return f"<Split of {len(self)} images of shape {self.images.shape[1:]}>"
+
+    @staticmethod
+    def joined(splits: Sequence["Split"]) -> "Split":
+        """All the examples of splits that have the same classes and form."""
+
+        def column(name: str) -> Any:
+            parts = [getattr(own, name) for own in splits if len(own)]
+            if any(part is None for part in parts):
+                return None
+            return (concatenated if name in ("images", "originals") else np.concatenate)(parts)
+
+        return replace(splits[0], **{x: column(x) for x in ("images", "labels", *_BY_ROW)})
 
     def relabelled(self, classes: tuple[str, ...]) -> "Split":
         """The same images, labelled by position in other `classes`, which are matched by name."""

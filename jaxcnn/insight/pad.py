@@ -13,6 +13,7 @@ from jaxcnn.errors import Error
 from jaxcnn.insight import panels
 from jaxcnn.insight.templating import render
 from jaxcnn.insight.tracing import activations
+from jaxcnn.run.prediction import classify
 from jaxcnn.run.run import Run
 
 MOST_BYTES = 30_000_000
@@ -47,18 +48,18 @@ def make_app(run: Run, name: str) -> flask.Flask:
     # Another site could otherwise point a name of its own at this machine and read the answers.
     app.config.update(TRUSTED_HOSTS=["localhost", "127.0.0.1"], MAX_CONTENT_LENGTH=MOST_BYTES)
 
-    def answer(image: np.ndarray) -> dict[str, Any]:
-        probabilities = run.probabilities(image[None])[0]
+    def answer(image: np.ndarray, is_cluttered: bool = False) -> dict[str, Any]:
+        (probabilities,), (is_unfamiliar,) = classify(run, image[None])
         is_blank = bool(run.preprocess.is_blank(image[None])[0])
         shown = panels.likeliest(probabilities)
         layers = panels.forward_panels(run, activations(run, image), weights=False)
+        pictures = panels.seen_panel(run.preprocess.viewable(image)), *layers
         return {
             "label": None if is_blank else run.classes[probabilities.argmax()],
+            "confidence": float(probabilities.max()),
+            "unfamiliar": bool(is_unfamiliar or is_cluttered),
             "top": [(run.classes[i], 0 if is_blank else float(probabilities[i])) for i in shown],
-            "panels": [
-                {"title": own.title, "caption": own.caption, "url": panels.data_url(own.pixels)}
-                for own in (panels.seen_panel(run.preprocess.viewable(image)), *layers)
-            ],
+            "panels": [_described(own) for own in pictures if not own.bars],
         }
 
     @app.get("/")
@@ -66,10 +67,12 @@ def make_app(run: Run, name: str) -> flask.Flask:
         return render("pad.html", name=name, run=run)
 
     @app.post("/predict")
-    def classify() -> dict[str, Any]:
+    def predict() -> dict[str, Any]:
         if flask.request.origin not in (None, flask.request.host_url.rstrip("/")):
             flask.abort(403, "Only the pad's own page may ask.")
-        return answer(run.preprocess.picture(flask.request.get_data()))
+        picture = run.preprocess.decode(flask.request.get_data())
+        image, (is_cluttered, _) = run.preprocess.examined(picture.pixels)
+        return answer(image, is_cluttered)
 
     @app.errorhandler(Error)
     @app.errorhandler(HTTPException)
@@ -85,3 +88,10 @@ def make_app(run: Run, name: str) -> flask.Flask:
 
     answer(np.zeros(run.input_shape, run.preprocess.dtype))  # Compile before the first stroke.
     return app
+
+
+def _described(panel: panels.Panel) -> dict[str, Any]:
+    pixels, (rows, columns) = panel.seamless, panel.grid
+    layout = {"rows": rows, "columns": columns, "aspect": pixels.shape[1] / len(pixels)}
+    url = panels.data_url(pixels)
+    return {"title": panel.title, "caption": panel.caption, "url": url, "layout": layout}

@@ -3,7 +3,7 @@
 import base64
 import io
 from collections.abc import Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from math import ceil, sqrt
 
 import numpy as np
@@ -14,6 +14,7 @@ from jaxcnn.insight.stages import stages_of
 from jaxcnn.insight.tracing import Explanation, Maps
 from jaxcnn.layers import Conv, Dense, Dropout
 from jaxcnn.model.backbone import pools_stages
+from jaxcnn.model.graph import to_graph
 from jaxcnn.model.summary import LayerSummary, summarize
 from jaxcnn.run.run import Run
 
@@ -29,26 +30,54 @@ class Panel:
     name: str  # fit for a file
     title: str
     caption: str
-    pixels: np.ndarray  # uint8, (height, width, 3 or 4)
+    tiles: np.ndarray  # uint8, (count, height, width, 3)
     colours: tuple[str, ...] = ()  # the scale, from `-reach` or 0 to `reach`
     reach: float = 0
+    columns: int | None = None  # Default: so that it is about twice as wide as high.
+    bars: tuple[tuple[str, float], ...] = ()  # for the last layer: values by the name of the class
 
     @property
     def low(self) -> float:
         return -self.reach if self.colours == SIGNED else 0
 
+    @property
+    def grid(self) -> tuple[int, int]:
+        """Its rows and columns of tiles."""
+        count, height, width, _ = self.tiles.shape
+        if self.columns:
+            return ceil(count / self.columns), min(count, self.columns)
+        rows = min(count, max(1, round(sqrt(count * width / height / 2.5))))
+        # A full last row looks better, if that keeps the outline.
+        rows = next(
+            (n for n in (rows, rows + 1, rows - 1) if n > rows / 2 and count % n == 0), rows
+        )
+        return rows, ceil(count / rows)
+
+    @property
+    def pixels(self) -> np.ndarray:
+        """The tiles side by side as RGBA, with lines between."""
+        # Small tiles are enlarged, so that the lines are thin beside them.
+        zoom = ceil(24 / max(self.tiles.shape[1:3]))
+        tiles = self.tiles.repeat(zoom, 1).repeat(zoom, 2)
+        return _mosaic(tiles, *self.grid, gap=ceil(max(tiles.shape[1:3]) / 24))
+
+    @property
+    def seamless(self) -> np.ndarray:
+        """Without the lines. A web page draws its own, which stay sharp at any size."""
+        return _mosaic(self.tiles, *self.grid, gap=0)
+
 
 def input_panels(explanation: Explanation) -> list[Panel]:
     given, image = explanation.given, explanation.run.preprocess.viewable(explanation.image)
     return [
-        Panel("input", "Input", f"As given: {_sides(given.shape)}.", viewable(given)),
+        Panel("input", "Input", f"As given: {_sides(given.shape)}.", viewable(given)[None]),
         seen_panel(image),
     ]
 
 
 def seen_panel(image: np.ndarray) -> Panel:
     caption = f"As the network sees it: {_sides(image.shape)}."
-    return Panel("seen", "Prepared input", caption, viewable(image))
+    return Panel("seen", "Prepared input", caption, viewable(image)[None])
 
 
 def forward_panels(
@@ -59,15 +88,16 @@ def forward_panels(
         if weights and _has_filters(row):
             yield _filters(row, run.params[name]["w"], "filters", "The learned filters")
         if name in outputs:
-            yield _maps(f"{name}-maps", title, f"After {row.brief}", outputs[name])
+            panel = _maps(f"{name}-maps", title, f"After {row.brief}", outputs[name])
+            yield _with_class_names(panel, run, name, outputs[name])
 
 
 def backward_panels(explanation: Explanation, rows: Rows = None) -> Iterator[Panel]:
     for row, title in reversed(_shown(explanation.run, rows)):
         name, text = row.node.name, "How the loss would change with each output"
-        yield _maps(
-            f"{name}-deltas", f"{title} deltas", text, explanation.deltas[name], signed=True
-        )
+        deltas = explanation.deltas[name]
+        panel = _maps(f"{name}-deltas", f"{title} deltas", text, deltas, signed=True)
+        yield _with_class_names(panel, explanation.run, name, deltas)
         if _has_filters(row):
             text = "How the loss would change with each weight"
             yield _filters(row, explanation.gradients[name]["w"], "gradients", text)
@@ -87,7 +117,7 @@ def heatmap_panel(explanation: Explanation) -> Panel:
     if pools_stages(explanation.run.model):
         title, source = "Class activation map", "summed over all stages"
     caption = f"Where the evidence for {explanation.label} lies, {source}."
-    return Panel("gradcam", title, caption, pixels, POSITIVE, 1)
+    return Panel("gradcam", title, caption, pixels[None], POSITIVE, 1)
 
 
 def likeliest(probabilities: np.ndarray) -> np.ndarray:
@@ -102,22 +132,21 @@ def viewable(image: np.ndarray) -> np.ndarray:
     return image.mean(-1, keepdims=True).astype(np.uint8).repeat(3, -1)
 
 
-def mosaic(tiles: np.ndarray, columns: int | None = None) -> np.ndarray:
-    """RGB tiles side by side as RGBA, with lines between; about twice as wide as high."""
-    # Small tiles are enlarged, so that the gaps are thin beside them.
-    zoom = ceil(24 / max(tiles.shape[1:3]))
-    tiles = tiles.repeat(zoom, 1).repeat(zoom, 2)
+def thumbnail(image: np.ndarray, side: int = 160) -> np.ndarray:
+    """RGB, and no larger than `side`."""
+    picture = Image.fromarray(viewable(image))
+    picture.thumbnail((side, side))
+    return np.asarray(picture)
+
+
+def _mosaic(tiles: np.ndarray, rows: int, columns: int, gap: int) -> np.ndarray:
     count, height, width, _ = tiles.shape
-    rows = ceil(count / columns) if columns else max(1, round(sqrt(count * width / height / 2.5)))
-    # A full last row looks better, if that keeps the outline.
-    even = [n for n in (rows, rows + 1, rows - 1) if n > rows / 2 and count % n == 0]
-    rows = even[0] if even and not columns else rows
-    columns, gap = ceil(count / rows), ceil(max(height, width) / 24)
     cells = np.zeros((rows * columns, height + gap, width + gap, 4), np.uint8)
     cells[:count] = _GAP
     cells[:count, :height, :width] = np.concatenate([tiles, np.full_like(tiles[..., :1], 255)], -1)
     sheet = cells.reshape(rows, columns, *cells.shape[1:]).swapaxes(1, 2)
-    return sheet.reshape(rows * (height + gap), -1, 4)[:-gap, :-gap]
+    sheet = sheet.reshape(rows * (height + gap), -1, 4)
+    return sheet[: len(sheet) - gap, : sheet.shape[1] - gap]
 
 
 def data_url(pixels: np.ndarray) -> str:
@@ -136,6 +165,14 @@ def _shown(run: Run, rows: Rows) -> list[tuple[LayerSummary, str]]:
         titles = {name: name for name in first} | ends
         return [(row, titles[row.node.name]) for row in everything if row.node.name in titles]
     return [(x, x.node.name) for x in rows or everything if not isinstance(x.node.layer, Dropout)]
+
+
+def _with_class_names(panel: Panel, run: Run, layer: str, values: np.ndarray) -> Panel:
+    if layer != to_graph(run.model)[-1].name:
+        return panel
+    values = values.ravel()
+    shown = likeliest(np.abs(values))
+    return replace(panel, bars=tuple((run.classes[n], float(values[n])) for n in shown))
 
 
 def _has_filters(row: LayerSummary) -> bool:
@@ -166,7 +203,7 @@ def _filters(row: LayerSummary, w: np.ndarray, kind: str, text: str) -> Panel:
         reach = np.abs(tiles).max((1, 2, 3), keepdims=True).clip(1e-30)
         pixels = np.rint(127.5 + 127.5 * tiles / reach).astype(np.uint8)
         caption = f"{text}: {_some(len(tiles), maps)} of {size}, each to its own scale."
-        return Panel(label, title, caption, mosaic(pixels))
+        return Panel(label, title, caption, pixels)
     if inputs == 1:
         tiles = np.moveaxis(w[:, :, 0], -1, 0)[:MOST_TILES]
         return _panel(label, title, f"{text}: {_some(len(tiles), maps)} of {size}.", tiles, True)
@@ -180,10 +217,14 @@ def _panel(
     name: str, title: str, caption: str, tiles: np.ndarray, signed: bool, columns: int | None = None
 ) -> Panel:
     tiles = np.nan_to_num(tiles.astype(np.float32))
-    reach = float(np.abs(tiles).max()) or 1
+    # In a deep network a few huge values would leave all the rest without colour.
+    reach = (
+        float(np.quantile(np.abs(tiles), 0.995 if tiles.size > 3000 else 1) or np.abs(tiles).max())
+        or 1
+    )
     colours = SIGNED if signed or tiles.min() < 0 else POSITIVE
     levels = (tiles / reach + 1) / 2 if colours == SIGNED else tiles / reach
-    return Panel(name, title, caption, mosaic(coloured(levels, colours), columns), colours, reach)
+    return Panel(name, title, caption, coloured(levels, colours), colours, reach, columns)
 
 
 def coloured(levels: np.ndarray, colours: tuple[str, ...]) -> np.ndarray:

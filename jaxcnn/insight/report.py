@@ -23,7 +23,7 @@ from jaxcnn.run.sharding import QUICK_TO_COMPILE
 from jaxcnn.training.augment import augmented
 from jaxcnn.training.batches import sample
 
-_LARGEST_TABLE = 20  # classes; beyond that the confusion matrix is a picture
+_LARGEST_MATRIX = 50  # classes
 _LAYERS_OF_A_STAGE = 6
 
 
@@ -54,7 +54,7 @@ def write_report(run: Run, data: Dataset, path: PathLike, score: Evaluation | No
         layers=summarize(run.model, run.input_shape),
         charts=learning_curves(run.history, score.accuracy),
         **_confusions(score),
-        mistakes=_mistakes(run, split, score.probabilities),
+        mistakes=_mistakes(run, split, score),
         batch=_batch(run, data),
         explanation=explanation,
         forward=[panels.input_panels(explanation)[1], panels.heatmap_panel(explanation), *forward],
@@ -73,26 +73,22 @@ def _stages(explanation: Explanation) -> Iterator[tuple[Stage, list[Panel]]]:
 
 
 def _confusions(score: Evaluation) -> dict[str, Any]:
+    """The matrix of all classes, or of those that are most often confused."""
     counts = score.confusion
+    errors = counts.sum(0) + counts.sum(1) - 2 * counts.diagonal()
+    shown = np.sort(np.argsort(-errors, kind="stable")[:_LARGEST_MATRIX])
     # The root lets rare mistakes show beside the diagonal.
-    shade, picture = np.sqrt(counts / counts.sum(1, keepdims=True).clip(1)), None
-    if len(counts) > _LARGEST_TABLE:
-        is_right = np.eye(len(counts), dtype=bool)[..., None]
-        colour = np.where(is_right, (59, 120, 216), (217, 72, 60))
-        picture = np.dstack([colour, 10 + 245 * shade]).astype(np.uint8)
-    return {"counts": counts, "shade": shade, "matrix_picture": picture}
+    shade = np.sqrt(counts / counts.sum(1, keepdims=True).clip(1))
+    return {"counts": counts, "shade": shade, "matrix_classes": shown.tolist()}
 
 
-def _mistakes(run: Run, split: Split, probabilities: np.ndarray) -> Iterator[tuple]:
-    """The most confident, as (picture, true class, predicted class, confidence)."""
-    answers, confidence = probabilities.argmax(axis=1), probabilities.max(axis=1)
-    wrong, names = np.flatnonzero(answers != split.labels), split.classes
-    for row in wrong[np.argsort(-confidence[wrong], kind="stable")[:24]]:
-        picture = _small(run.preprocess.viewable(split.images[row]))
-        yield picture, names[split.labels[row]], names[answers[row]], confidence[row]
+def _mistakes(run: Run, split: Split, score: Evaluation) -> Iterator[tuple]:
+    """The most confident, each with its picture."""
+    for mistake in score.mistakes[:24]:
+        yield mistake, panels.thumbnail(run.preprocess.viewable(split.images[mistake.position]))
 
 
-def _batch(run: Run, data: Dataset) -> dict[str, Any]:
+def _batch(run: Run, data: Dataset) -> Panel:
     """Some training images, augmented as in training."""
     augment = Augment.of(run.settings)
     images = data.preprocess.viewable(sample(data.train.images, 48))
@@ -102,10 +98,6 @@ def _batch(run: Run, data: Dataset) -> dict[str, Any]:
         changed, _ = change(augment, pixels, np.zeros(count), jax.random.key(0), count)
         images = np.rint(255 * np.asarray(changed).clip(0, 1)).astype(np.uint8)
     changes = ", ".join(f"{name} {value:g}" for name, value in vars(augment).items() if value)
-    sheet = panels.mosaic(np.stack([_small(image) for image in images]), columns=12)
-    return {"pixels": sheet, "changes": changes.replace("flip 1", "flip")}
-
-
-def _small(image: np.ndarray) -> np.ndarray:
-    step = max(1, max(image.shape[:2]) // 96)
-    return panels.viewable(image[::step, ::step])
+    caption = f"As augmented: {changes}." if changes else "This run did not augment its images."
+    tiles = np.stack([panels.thumbnail(image, 60) for image in images])
+    return Panel("batch", "Training images", caption.replace("flip 1", "flip"), tiles, columns=12)

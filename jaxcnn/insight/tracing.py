@@ -46,6 +46,7 @@ class Explanation:
     gradients: Tree = field(repr=False)  # and with respect to the parameters
     heatmap: np.ndarray = field(repr=False)  # where the evidence for `label` lies, from 0 to 1
     heatmap_layer: str | None  # Grad-CAM's; None if there is no convolution
+    name: str | None = None  # the image's path or row, if it is from a split
 
     @property
     def stages(self) -> list[Stage]:
@@ -105,18 +106,26 @@ def explain_example(
     row = np.abs(answers[range(len(labels)), labels] - 0.92).argmin()
     image, label = split.images[row], split.classes[labels[row]] if label is None else label
     given = run.preprocess.viewable(image)
-    if not (briefly and pools_stages(run.model) and stages_of(run)):
-        return _followed(run, given, image, answers[row], label)
-    maps = _stage_outputs(run.model, run.params, run.state, run.preprocess.scale(image[None]))
-    maps = jax.device_get(maps)
+    if not (briefly and _is_deep_and_pooled(run)):
+        return replace(_followed(run, given, image, answers[row], label), name=split.names[row])
+    maps = activations(run, image)
     heat = class_activation_map(run, run.classes.index(label), maps)
-    return Explanation(run, given, image, answers[row], label, maps, {}, {}, *heat)
+    return Explanation(
+        run, given, image, answers[row], label, maps, {}, {}, *heat, split.names[row]
+    )
 
 
 def activations(run: Run, image: np.ndarray) -> Maps:
-    """Each layer's output for one prepared image, with no backward pass."""
-    outputs = _forward(run.model, run.state, run.preprocess.scale(image), run.params, {})
+    """Each layer's output for one prepared image; of a deep `PoolStages`, only its stages'."""
+    image = run.preprocess.scale(image)
+    if _is_deep_and_pooled(run):
+        return dict(jax.device_get(_stage_outputs(run.model, run.params, run.state, image[None])))
+    outputs = _forward(run.model, run.state, image, run.params, {})
     return {name: maps[0] for name, maps in jax.device_get(outputs).items()}
+
+
+def _is_deep_and_pooled(run: Run) -> bool:
+    return pools_stages(run.model) and bool(stages_of(run))
 
 
 def _followed(run: Run, given: Any, image: Any, answer: np.ndarray, label: Any) -> Explanation:

@@ -95,7 +95,7 @@ def describing(model: Layer, shape: Shape) -> Subgraph | None:
     starts = [n for n, node in enumerate(body) if node.branches or isinstance(node.layer, Conv)]
     if not starts:
         return None
-    cuts = [0, *starts[1 :: ceil(len(starts) / _MOST_STAGES)], len(body)]
+    cuts = [starts[0], *starts[1 :: ceil(len(starts) / _MOST_STAGES)], len(body)]
     stages = tuple(body[start:end] for start, end in pairwise(cuts))
     pool = PoolStages(*map(Subgraph, stages), deviations=True)
-    return Subgraph((Node("description", pool, stages),))
+    return Subgraph((*body[: starts[0]], Node("description", pool, stages)))

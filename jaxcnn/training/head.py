@@ -9,6 +9,7 @@ import numpy as np
 
 from jaxcnn.config import Config
 from jaxcnn.data.dataset import Dataset
+from jaxcnn.data.findings import doubted
 from jaxcnn.errors import ModelError
 from jaxcnn.layers import Dense
 from jaxcnn.model.backbone import pools_stages, split_head
@@ -22,7 +23,7 @@ from jaxcnn.training.losses import resolved_weights
 
 log = logging.getLogger(__name__)
 
-_DOUBTFUL_ODDS = 3
+_GLARING_ODDS = 10  # against a label, from which training remarks on it
 
 
 def with_solved_head(run: Run, config: Config, data: Dataset) -> Run:
@@ -30,10 +31,7 @@ def with_solved_head(run: Run, config: Config, data: Dataset) -> Run:
     started, (backbone, head) = time.perf_counter(), split_head(run.model)
     if not (backbone and type(last := head[-1].layer) is Dense and last.bias):
         raise ModelError("solve_head needs a model that ends in a Dense with a bias, after others.")
-    outputs, train = Outputs(run.preprocess.kept_range, dtype=config.dtype), data.train
-    features = cached_forward(
-        Subgraph(backbone), run.params, run.state, train.images, outputs, to_come=data.test.images
-    )
+    train, features = data.train, backbone_features(run, config, data)
     weights = resolved_weights(config.class_weights, train) or [1.0] * len(data.classes)
     penalties = [config.ridge] if config.ridge else ridge.PENALTIES
     solved = ridge.solve(features, train.labels, data.train_groups, weights, penalties)
@@ -60,15 +58,16 @@ def with_solved_head(run: Run, config: Config, data: Dataset) -> Run:
         familiarity = familiarity._replace(**{name: x / deviation for name, x in moments.items()})
         run = replace(run, familiarity=familiarity)
     history = _history(solved, train.labels)
-    if count := len(doubted(solved, train.labels)):
-        log.info(f"The labels of {count:,} training images look wrong; `jaxcnn audit` lists them.")
+    if count := (solved.is_scored & doubted(solved.held_out, train.labels, _GLARING_ODDS)).sum():
+        log.info(f"{count:,} of the training labels look wrong; `jaxcnn audit` lists them.")
     return replace(run, history=history, seconds=time.perf_counter() - started)
 
 
-def doubted(solved: ridge.LinearHead, labels: np.ndarray) -> np.ndarray:
-    """The rows for which cross-validation finds another class far likelier than their label."""
-    odds = solved.held_out.max(1) - solved.held_out[np.arange(len(labels)), labels]
-    return np.flatnonzero(solved.is_scored & (odds > np.log(_DOUBTFUL_ODDS)))
+def backbone_features(run: Run, config: Config, data: Dataset) -> np.ndarray:
+    """Of the training images."""
+    backbone, images = Subgraph(split_head(run.model)[0]), data.train.images
+    outputs = Outputs(run.preprocess.kept_range, dtype=config.dtype)
+    return cached_forward(backbone, run.params, run.state, images, outputs, data.test.images)
 
 
 def _history(solved: ridge.LinearHead, labels: np.ndarray) -> tuple[Metrics, ...]:

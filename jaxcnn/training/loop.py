@@ -164,8 +164,8 @@ def train_loop(
                 else:
                     steps.lower(*no_steps).compile()  # type: ignore[attr-defined]
                 if announced_turns and log.isEnabledFor(logging.INFO):
-                    pace = _seconds_per_step(steps, no_steps[1], count)
-                    _announce(setup, announced_turns * (setup.steps - first) * pace)
+                    total = announced_turns * (setup.steps - first)
+                    _announce(setup, total * _seconds_per_step(steps, no_steps[1], count, total))
                 clock = time.perf_counter()
             results = steps(np.int32(count), [*zip(states, stacks, seeds)])
             states = [state for state, _ in results]
@@ -184,15 +184,15 @@ def train_loop(
                 callback(Progress(now.step, setup.steps, epoch, loss, accuracy, trainer, now))
 
 
-def _seconds_per_step(steps: Callable, runs: list, most: int) -> float:
-    """Time more and more trial steps, until the cost of the call itself is a small part."""
-    count = 1
-    while True:
+def _seconds_per_step(steps: Callable, runs: list, most: int, total: int) -> float:
+    """The best pace of some trial calls, which take about a fiftieth of the `total` steps' time."""
+    count, spent, pace = 1, 0.0, float("inf")
+    while spent == 0 or spent < min(max(0.02 * total * pace, 0.01), 1):
         started = time.perf_counter()
         jax.block_until_ready(steps(np.int32(count), runs))
-        if (seconds := time.perf_counter() - started) > 0.015 or count == most:
-            return seconds / count
-        count = min(4 * count, most)
+        seconds = time.perf_counter() - started
+        count, spent, pace = min(2 * count, most), spent + seconds, min(pace, seconds / count)
+    return pace
 
 
 def _announce(setup: Setup, seconds: float) -> None:

@@ -66,10 +66,10 @@ def solve(
     return LinearHead(*moments, w, b.astype(np.float32), best.penalty, best.held_out, is_scored)
 
 
-def assign_folds(labels: np.ndarray, groups: np.ndarray) -> np.ndarray:
+def assign_folds(labels: np.ndarray, groups: np.ndarray, count: int = FOLDS) -> np.ndarray:
     """Deal the groups out in turn, class by class, so that every fold has some of each class."""
     _, first, numbers = np.unique(groups, return_index=True, return_inverse=True)
-    return np.asarray(labels[first].argsort(kind="stable").argsort()[numbers] % FOLDS)
+    return np.asarray(labels[first].argsort(kind="stable").argsort()[numbers] % count)
 
 
 class _Standardized:

@@ -116,12 +116,17 @@ class Backbone:
             mean, deviation = mean.mean(keepdims=True), deviation.mean(keepdims=True)
         return model, params, state | {"standardize1": {"mean": mean, "deviation": deviation}}
 
-    def download(self) -> Path:
-        from huggingface_hub import hf_hub_download, try_to_load_from_cache
+    def cached_weights(self) -> Path | None:
+        from huggingface_hub import try_to_load_from_cache
 
         cached = try_to_load_from_cache(self.hub_name, WEIGHTS, revision=self.revision)
-        if isinstance(cached, str):
-            return Path(cached)
+        return Path(cached) if isinstance(cached, str) else None
+
+    def download(self) -> Path:
+        if cached := self.cached_weights():
+            return cached
+        from huggingface_hub import hf_hub_download
+
         logging.getLogger(__name__).info(f"Fetching {self.hub_name} from the Hugging Face hub.")
         try:
             return Path(hf_hub_download(self.hub_name, WEIGHTS, revision=self.revision))

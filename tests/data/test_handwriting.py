@@ -11,7 +11,7 @@ from tests.pages import ink_of, photo_of, photograph, with_ink
 
 
 def redrawn(picture, pen=Pen()):  # noqa: B008
-    return ink.one_symbol(np.atleast_3d(picture), (28, 28, 1), pen)
+    return ink.one_symbol(np.atleast_3d(picture), (28, 28, 1), pen)[0]
 
 
 def test_only_data_in_mnists_form_has_a_pen(mini):

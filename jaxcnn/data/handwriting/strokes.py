@@ -65,7 +65,8 @@ def find_marks(grey: np.ndarray) -> list[Mark]:
     contrast, is_paper = np.abs(page - paper) / max(page.max(), _DIM), np.abs(rim - paper) < 6
     if is_paper.all() and abs(np.median(page) - paper) < 6:  # evenly lit
         return _marks(contrast)
-    if is_paper.mean() > 0.4 and _is_cropped(marks := _marks(contrast, bands=True), page.shape):
+    marks = _marks(contrast, bands=True) if is_paper.mean() > 0.4 else []
+    if _is_cropped(marks, page.shape) or (is_paper.mean() > 0.8 and _is_a_tall_one(marks)):
         return marks
     return max((_on_uneven_paper(page, dark) for dark in (True, False)), key=_likeness_to_strokes)
 
@@ -176,6 +177,13 @@ def _is_cropped(marks: list[Mark], page: tuple[int, ...]) -> bool:
         return False
     fills = ((marks[0].high - marks[0].low) / page).min() > 0.85
     return bool(fills and marks[0].slenderness > 5 and marks[0].contrast.mean() > 0.3)
+
+
+def _is_a_tall_one(marks: list[Mark]) -> bool:
+    """Whether there is just one strong, upright stroke. It may run from edge to edge."""
+    if len(marks) != 1 or np.diff(marks[0].high - marks[0].low)[0] >= 0:
+        return False
+    return bool(9 < marks[0].slenderness < 100 and marks[0].contrast.mean() > 0.5)
 
 
 def _likeness_to_strokes(marks: list[Mark]) -> float:
