@@ -91,11 +91,11 @@ def audits() -> None:
             [x.position for x in jc.audit(jc.Dataset(own, own[:0])) if x.problem == "label"]
             for own in (noisy, clean)
         )
-        shares = [np.isin(planted, own).mean() for own in (found, found[: count // 10])]
+        shares = [float(np.isin(planted, own).mean()) for own in (found, found[: count // 10])]
         shares.append(len(usual) / count)
         if CLEANLAB.value and source in PHOTOS.value:
             ranking, listed = with_cleanlab(data, clean, labels)
-            shares += [np.isin(planted, ranking[: count // 10]).mean(), listed]
+            shares += [float(np.isin(planted, ranking[: count // 10]).mean()), listed]
         print_row(Path(source).name, f"{count:,}", *(f"{share:.1%}" for share in shares))
 
 

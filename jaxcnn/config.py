@@ -58,6 +58,7 @@ class Augment:
     cutout: Annotated[int, NOT_NEGATIVE, "Paint a square of this side in the mean colour."] = 0
     _: KW_ONLY
     mixup: Annotated[NonNegative, "Blend pairs of examples by a Beta(mixup, mixup) weight."] = 0.0
+    jitter: Annotated[Fraction, "Change brightness and contrast by up to this fraction."] = 0.0
 
     def __post_init__(self) -> None:
         check_fields(self)

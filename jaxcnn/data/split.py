@@ -95,7 +95,7 @@ class Split:
             parts = [getattr(own, name) for own in splits if len(own)]
             if any(part is None for part in parts):
                 return None
-            return (concatenated if name in ("images", "originals") else np.concatenate)(parts)
+            return concatenated(parts) if name in ("images", "originals") else np.concatenate(parts)
 
         return replace(splits[0], **{x: column(x) for x in ("images", "labels", *_BY_ROW)})
 

@@ -5,15 +5,12 @@ from collections import Counter
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass, fields
-from typing import TypeVar
 
 import jax
 from jax import Array
 
 from jaxcnn.errors import ModelError
 from jaxcnn.layers import Container, Layer, Sequential, Shape
-
-Value = TypeVar("Value", Array, jax.ShapeDtypeStruct)
 
 
 @dataclass(frozen=True)
@@ -69,7 +66,9 @@ def to_graph(model: Layer) -> Graph:
     return tuple(nodes((model,)))
 
 
-def walk(graph: Graph, x: Value, visit: Callable[[Node, Value, list[Value]], Value]) -> Value:
+def walk[Value: (Array, jax.ShapeDtypeStruct)](
+    graph: Graph, x: Value, visit: Callable[[Node, Value, list[Value]], Value]
+) -> Value:
     """Pass `x` through the graph. `visit` gets a node, its input and its branches' outputs."""
     for node in graph:
         outputs: list[Value] = []

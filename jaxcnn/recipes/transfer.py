@@ -5,13 +5,16 @@ from math import ceil
 
 from jaxcnn.config import Config
 from jaxcnn.data.info import DatasetInfo
-from jaxcnn.layers import Dense, Layer, Sequential
+from jaxcnn.layers import BatchNorm, Dense, Layer, Sequential
 from jaxcnn.model.backbone import head_start
-from jaxcnn.model.graph import to_graph
+from jaxcnn.model.graph import all_nodes, to_graph
+from jaxcnn.model.summary import summarize
 from jaxcnn.zoo import BACKBONES
 
 PHOTOS_BACKBONE = "convnext_tiny"
 HEAD_EPOCHS = 10  # for a solved head that is also to be trained by steps
+_TRAINED = 0.3  # the least fraction of a backbone's arithmetic that fine-tuning trains
+_FINETUNING_WORK = 1.4e13  # multiply-adds: about four minutes on two cores
 
 
 def photos(data: DatasetInfo) -> Config:
@@ -34,8 +37,22 @@ def solving(model: Layer, source: str, data: DatasetInfo) -> Config:
 
 
 def finetuning(model: Layer, source: str, data: DatasetInfo) -> Config:
-    """Solve the head, and then train the later layers for as long as validation says."""
-    return replace(solving(model, source, data), epochs=5, freeze=None, keep_best=True)
+    """Solve the head, train the last stages on changed pictures, and keep what validates best."""
+    rows = {row.node.name: row for row in summarize(model, data.shape)}
+    *_, pool, _, _ = graph = to_graph(model)
+    costs = [sum(rows[x.name].multiply_adds for x in all_nodes(own)) for own in pool.branches]
+    first = next(n for n in range(len(costs)) if sum(costs[n + 1 :]) < _TRAINED * sum(costs))
+    early = [node for stage in pool.branches[:first] for node in stage]
+    # A small batch's statistics would be noise, so every batch norm keeps its own.
+    late = all_nodes(sum(pool.branches[first:], ()))
+    frozen = *early, *(x for x in (*late, graph[-2]) if isinstance(x.layer, BatchNorm))
+    work = data.count * (sum(costs) + 2 * sum(costs[first:]))  # Gradients cost twice as much again.
+    return replace(
+        solving(model, source, data), freeze=",".join(node.name for node in frozen),
+        epochs=min(max(round(_FINETUNING_WORK / work), 2), 12), batch_size=16, learning_rate=3e-4,
+        label_smoothing=0.1, shift=min(data.shape[:2]) // 16, scale=0.15, jitter=0.25,
+        keep_best=True,
+    )  # fmt: skip
 
 
 def continuing(model: Layer, source: str, data: DatasetInfo, freeze: str | None) -> Config:

@@ -16,11 +16,18 @@ _ELASTIC_GRID = 5
 
 def augmented(augment: Augment, images: Array, targets: Array, key: Array, size: int) -> tuple:
     """Change float NHWC images and their one-hot targets. Rows from `size` on are padding."""
-    if replace(augment, mixup=0) != Augment():
+    if replace(augment, mixup=0, jitter=0) != Augment():
         # One draw for everything: each draw is a loop to compile and run.
         count = 8 + (2 * _ELASTIC_GRID**2 if augment.elastic else 0)
         draws = jax.random.uniform(key, (len(images), count), jnp.float32, minval=-1, maxval=1)
         images = jax.vmap(partial(_change, augment))(images, draws)
+    if augment.jitter:
+        shape, reach = (2, len(images), 1, 1, 1), augment.jitter
+        brightness, contrast = jax.random.uniform(
+            jax.random.fold_in(key, 2), shape, images.dtype, 1 - reach, 1 + reach
+        )
+        mean = images.mean((1, 2, 3), keepdims=True)
+        images = brightness * (mean + contrast * (images - mean))
     if augment.mixup:  # Zhang, Cisse, Dauphin and Lopez-Paz. The batch is in random order already.
         weight = jax.random.beta(jax.random.fold_in(key, 1), augment.mixup, augment.mixup)
         partners = (np.arange(len(images)) + 1) % size

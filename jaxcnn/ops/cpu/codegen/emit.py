@@ -9,7 +9,7 @@ from contextlib import contextmanager
 from contextvars import ContextVar
 from dataclasses import dataclass, field
 from itertools import count
-from typing import Any, Generic, Self, TypeVar
+from typing import Any, Self
 
 import numpy as np
 
@@ -270,14 +270,11 @@ def shuffle(a: Vec, b: Vec | None, picks: Sequence[int]) -> Vec:
     return Vec(emit(f"shufflevector {a}, {second}, {numbers}"), floats(len(picks)))
 
 
-V = TypeVar("V", Int, Vec)
-
-
-def where(condition: Value, a: V, b: V) -> V:
+def where[V: (Int, Vec)](condition: Value, a: V, b: V) -> V:
     return type(a)(emit(f"select {condition}, {a}, {b}"), a.type)
 
 
-class Variable(Generic[V]):
+class Variable[V: (Int, Vec)]:
     """A value that a loop changes. LLVM keeps it in a register."""
 
     def __init__(self, start: V) -> None:
