@@ -98,6 +98,7 @@ def summary(
         if not re.fullmatch(r" *\d{1,9}( *, *\d{1,9}){2} *", input_shape):
             raise UsageError(f"--input_shape is like 28,28,1, not {input_shape}.")
         shape = tuple(map(int, input_shape.split(",")))
+    recipe = recipe or (None if model or backbone or not loaded else jc.choose_recipe(loaded))
     print(jc.summarize(model or jc.recipe(recipe, loaded, backbone=backbone).model, shape))
 
 

@@ -233,11 +233,13 @@ class Dataset:
             raise DataError(
                 f"Cannot validate on {fraction:g}: give a fraction, such as 0.2 for a fifth."
             )
-        keys = holdout.protected(self.train_groups, self.train.labels)
-        held = holdout.fraction_of_each_class(keys, self.train.labels, fraction)
+        held = holdout.fraction_of_each_class(self._keys(), self.train.labels, fraction)
         if not held.any():
             raise DataError("Cannot validate: no class has two different training images.")
         return self.train[~held], self.train[held]
+
+    def _keys(self) -> np.ndarray:
+        return holdout.protected(self.train_groups, self.train.labels)
 
 
 def require_dataset(data: object) -> None:

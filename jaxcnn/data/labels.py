@@ -36,7 +36,7 @@ def number_classes(labels: ArrayLike) -> tuple[np.ndarray, tuple[str, ...]]:
             raise DataError("Labels must be whole numbers or names, but some are fractions or NaN.")
         labels = labels.astype(np.int64)
     if labels.dtype.kind == "S":
-        labels = np.char.decode(labels, errors="replace")
+        labels = np.char.decode(labels.astype(np.bytes_), errors="replace")
     if labels.dtype == object:
         labels = labels.astype(str)
     values, positions = np.unique(labels, return_inverse=True)

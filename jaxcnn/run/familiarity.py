@@ -21,7 +21,7 @@ from jaxcnn.model.summary import summarize
 MOST_IMAGES = 640  # that the components are fitted to
 _COMPONENTS, _MOST_STAGES = 48, 8
 # How many held-out images pass. Real handwriting is further from its training images.
-_PASSING, _PASSING_HANDWRITING = 0.98, 0.99
+_PASSING, _PASSING_HANDWRITING = 0.98, 0.993
 
 
 class Familiarity(NamedTuple):

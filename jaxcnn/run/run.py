@@ -104,7 +104,7 @@ class Run:
         return self._outputs(Subgraph(graph[:end]), outputs, images, cached)
 
     def description(self, images: np.ndarray, cached: bool = False) -> Any:
-        """What `familiarity` goes by, for prepared `images`; None if the model has no maps."""
+        """What `familiarity` goes by, or None without maps; `images` and `cached` as above."""
         if pools_stages(self.model):
             return self.features(images, cached)
         model = describing(self.model, self.input_shape)

@@ -66,7 +66,7 @@ class Batches:
         for rows, images, places in loaded:
             while len(rows):
                 count = min(self.sharding.batches_per_call, len(rows), period - first % period)
-                is_real = np.float32(rows[:count] >= 0)
+                is_real = (rows[:count] >= 0).astype(np.float32)
                 weights = (is_real / is_real.sum(1, keepdims=True))[:, local]
                 stack = images[places[:count]], self.labels[rows[:count, local]], weights
                 yield count, Batch(*(padded(x, self.sharding.batches_per_call) for x in stack))

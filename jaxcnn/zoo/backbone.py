@@ -125,8 +125,10 @@ class Backbone:
     def download(self) -> Path:
         if cached := self.cached_weights():
             return cached
-        from huggingface_hub import hf_hub_download
+        from huggingface_hub import constants, hf_hub_download
 
+        # Its HTTP library overflows on a timeout of weeks, which some set to mean none.
+        constants.HF_HUB_ETAG_TIMEOUT = min(constants.HF_HUB_ETAG_TIMEOUT, 86_400)
         logging.getLogger(__name__).info(f"Fetching {self.hub_name} from the Hugging Face hub.")
         try:
             return Path(hf_hub_download(self.hub_name, WEIGHTS, revision=self.revision))

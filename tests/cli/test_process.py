@@ -90,9 +90,8 @@ def test_a_containers_quota_limits_the_cores(monkeypatch):
 def test_only_training_reserves_a_gpus_memory(command, monkeypatch):
     monkeypatch.setattr(os, "environ", {"JAXCNN_CACHE": os.environ["JAXCNN_CACHE"]})
     for verb in verbs.VERBS:
-        command(
-            verb, *{"train": ["--resume"], "sweep": ["--resume"], "predict": "ab"}.get(verb, "a")
-        )
+        arguments = {"train": ["--resume"], "sweep": ["--resume"], "predict": "ab", "audit": ""}
+        command(verb, *arguments.get(verb, "a"))
         reserves = os.environ.pop("XLA_PYTHON_CLIENT_PREALLOCATE", "true")
         assert (reserves == "true") == (verb in ("train", "sweep"))
 

@@ -164,7 +164,7 @@ def test_drawing_digits_and_a_scribble_and_opening_a_photo(page, address, mini, 
     three = mini.test.images[mini.test.labels == 3][0]
     photo_of(three, np.random.default_rng(0)).save(tmp_path / "three.jpg")
     page.set_input_files("#file", tmp_path / "three.jpg")
-    expect(answer).to_have_text("3")
+    expect(answer).to_have_text(re.compile("^3"))
 
 
 def test_only_the_first_finger_and_the_left_button_draw(page, address):

@@ -86,6 +86,9 @@ def test_every_format_version_opens_for_ever(mini, version):
     expected = np.loadtxt(folder / "probabilities.txt")
     assert_close(jc.predict(run, mini.test.images[: len(expected)]), expected, 1e-4)
     assert run.classes == mini.classes and run.history and "--data=mnist-mini" in run.flags
+    noise = np.random.default_rng(0).integers(0, 256, (5, 28, 28), np.uint8)
+    assert (jc.classify(run, noise).unfamiliar == (version > 4)).all()
+    assert jc.classify(run, mini.test).unfamiliar.mean() < 0.05
     if version > 2:  # Hashes must mean the same in every release.
         assert jc.evaluate(run, mini.train[:200]).excluded == 88 and run.record.table
         darker = jc.Split(mini.train.images[:200] // 2, mini.train.labels[:200], mini.classes)

@@ -82,7 +82,8 @@ def test_two_hosts_match_one(model, tmp_path):
 @pytest.mark.parametrize("name", RECIPES)
 def test_every_recipe_lowers_for_accelerators_with_native_convolutions(name, monkeypatch):
     data = random_data(count=4, shape=RECIPES[name].made_for.shape, classes=2)
-    config = jc.recipe(name, data, finetune=name == "resnet18").override(init_from=None)
+    config = jc.recipe(name, data, finetune=name in ("photos", "resnet18"))
+    config = config.override(init_from=None, freeze=None)
     monkeypatch.setattr(Sharding, "on_cpu", False)
     program, *arguments = step_arguments(config, data)
     steps = jax.jit(partial(step.train_steps, program, 1))

@@ -123,7 +123,7 @@ def test_the_command_saves_and_repeats_them(command, weights):
         ({"class_weights": [0, 0, 0]}, "class_weights must be balanced"),
         ({"class_weights": {"0": 1}}, "class_weights must be balanced"),
         ({"augment": ["shift"]}, "such as jc.Augment"),
-        ({"epochs": "3"}, "epochs must be a number above 0, not '3'"),
+        ({"epochs": "3"}, "epochs must be a number from 0 up, not '3'"),
         ({"epochs": 1e12}, "fewer epochs"),
         ({"learning_rate": 0.1}, "has its own learning_rate"),
     ],

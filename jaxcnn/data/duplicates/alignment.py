@@ -39,7 +39,7 @@ def aligned_pairs(
 def _blocks(all_spectra: np.ndarray, rows: np.ndarray) -> Iterator[np.ndarray]:
     """Halve the rows again and again, by features that mirroring and turning do not change."""
 
-    def halved(own: np.ndarray) -> Iterator[np.ndarray]:
+    def halved(features: np.ndarray, own: np.ndarray) -> Iterator[np.ndarray]:
         if len(own) <= _BLOCK:
             yield rows[np.sort(own)]
             return
@@ -48,13 +48,13 @@ def _blocks(all_spectra: np.ndarray, rows: np.ndarray) -> Iterator[np.ndarray]:
         order = own[(centred @ widest).argsort(kind="stable")]
         # The halves overlap, since a copy's features are not quite the same.
         size = len(own) * 53 // 100
-        yield from halved(order[:size])
-        yield from halved(order[-size:])
+        yield from halved(features, order[:size])
+        yield from halved(features, order[-size:])
 
     if len(rows) > 1:
         pieces = np.array_split(rows, 1 + len(rows) // _BLOCK)
         features = np.concatenate([_ring_features(all_spectra[own]) for own in pieces])
-        yield from halved(np.arange(len(rows)))
+        yield from halved(features, np.arange(len(rows)))
 
 
 def _ring_features(own: np.ndarray) -> np.ndarray:
