@@ -9,6 +9,7 @@ from jaxcnn.cli.flags import GroupColumn, Handwriting, LabelColumn, Labels, Text
 from jaxcnn.cli.job import Backbone, Recipe
 from jaxcnn.cli.runs import open_run, run_folder
 from jaxcnn.errors import UsageError, printable
+from jaxcnn.files import quoted
 from jaxcnn.options import whole
 from jaxcnn.tables import format_table
 
@@ -59,14 +60,14 @@ def draw(
 def export(
     run: str, *, output: Annotated[Text, "A new file. Default: RUN/model.onnx."] = None
 ) -> None:
-    """Write a run as an ONNX model, and check that in ONNX Runtime.
+    """Write a run as an ONNX model with a script that classifies pictures, and check them.
 
     Usage: jaxcnn export RUN [--output=FILE.onnx]
     """
     trained, path = jc.load(run), output or run_folder(run) / "model.onnx"
     print(f"Wrote {path}. ONNX Runtime agrees with predict to {jc.export_onnx(trained, path):.0e}.")
-    if trained.preprocess.pen:
-        print("It takes images in the training images' form; redrawing handwriting is not in it.")
+    if (script := Path(f"{str(path).removesuffix('.onnx')}_predict.py")).exists():
+        print(f"To classify pictures without jaxcnn: {quoted('python', script)} FILE...")
 
 
 def summary(

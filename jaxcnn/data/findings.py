@@ -18,7 +18,7 @@ _CONFLICT, _LEAK, _REPEAT = 0.9, 0.65, 0.1
 
 @dataclass(frozen=True)
 class Finding:
-    input: str  # the example's path in its source, or its row
+    input: str  # the example's path, or its row
     problem: str  # label, duplicate or outlier
     score: float  # from 0 to 1; the worse, the higher
     label: str

@@ -32,14 +32,8 @@ class Picture(NamedTuple):
 
 def decode(content: bytes, side: int = 0, resampling: str = BILINEAR) -> Picture:
     """A large picture comes out shrunk, which is faster, but to no less than `side` a side."""
-    # On a small JPEG, Pillow spends seven times as long on the header as on the pixels.
-    if content.startswith(b"\xff\xd8") and b"Exif" not in content and b"<x:xmp" not in content:
-        with suppress(ValueError, KeyError):  # Pillow has the last word on what is damaged.
-            height, width, space, _ = simplejpeg.decode_jpeg_header(content)
-            if max(height, width) <= _LARGEST_PLAIN_JPEG and space in ("Gray", "YCbCr"):
-                return Picture(
-                    simplejpeg.decode_jpeg(content, "GRAY" if space == "Gray" else "RGB")
-                )
+    if small := _small_jpeg(content):
+        return small
     if content[4:12] in (b"ftypheic", b"ftypheix", b"ftypmif1", b"ftypmsf1"):
         _admit_heic()
     try:
@@ -91,6 +85,18 @@ def in_8_bits(pixels: np.ndarray) -> np.ndarray:
     whites = {"f": (1, 255), "i": (255,)}.get(pixels.dtype.kind, ())
     white = next((white for white in whites if pixels.max() <= white), 65535)
     return np.rint(pixels.astype(np.float32).clip(0, white) * (255 / white)).astype(np.uint8)
+
+
+def _small_jpeg(content: bytes) -> Picture | None:
+    """On such a file, Pillow spends seven times as long on the header as on the pixels."""
+    if content.startswith(b"\xff\xd8") and b"Exif" not in content and b"<x:xmp" not in content:
+        with suppress(ValueError, KeyError):  # Pillow has the last word on what is damaged.
+            height, width, space, _ = simplejpeg.decode_jpeg_header(content)
+            if max(height, width) <= _LARGEST_PLAIN_JPEG and space in ("Gray", "YCbCr"):
+                return Picture(
+                    simplejpeg.decode_jpeg(content, "GRAY" if space == "Gray" else "RGB")
+                )
+    return None
 
 
 def _with_pillow(content: bytes, side: int, resampling: str) -> tuple[np.ndarray, int]:

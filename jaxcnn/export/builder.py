@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
-from onnx import helper, numpy_helper
+from onnx import TensorProto, helper, numpy_helper
 
 TO_CHANNELS_FIRST, TO_CHANNELS_LAST = (0, 3, 1, 2), (0, 2, 3, 1)
 
@@ -23,6 +23,8 @@ class Builder:
         self.images = images
         self.nodes: list[Any] = []
         self.constants: dict[str, Any] = {}
+        self._outputs: dict[bytes, str] = {}
+        self._taken = 0, 0  # nodes and constants
 
     def add(
         self, kind: str, *inputs: Any, channels_first: bool = False, **attributes: Any
@@ -54,6 +56,20 @@ class Builder:
         return name
 
     def _node(self, kind: str, inputs: list[str], attributes: dict[str, Any]) -> str:
+        """What is in the graph already is not computed twice."""
+        node = helper.make_node(kind, inputs, [], **attributes)
         name = f"{kind.lower()}_{len(self.nodes)}"
-        self.nodes.append(helper.make_node(kind, inputs, [name], name, **attributes))
-        return name
+        if (found := self._outputs.setdefault(node.SerializeToString(), name)) == name:
+            self.nodes.append(helper.make_node(kind, inputs, [name], name, **attributes))
+        return found
+
+    def take(self, name: str, value: Tensor, width: int) -> Any:
+        """What has been added since the last call, as a graph with `value` as its output `name`."""
+        self.nodes.append(helper.make_node("Identity", [value.name], [name], name))
+        nodes, constants = (
+            self.nodes[self._taken[0] :],
+            [*self.constants.values()][self._taken[1] :],
+        )
+        self._taken = len(self.nodes), len(self.constants)
+        output = helper.make_tensor_value_info(name, TensorProto.FLOAT, ("batch", width))
+        return helper.make_graph(nodes, "jaxcnn", [], [output], constants)

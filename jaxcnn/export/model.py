@@ -1,22 +1,29 @@
-"""The whole ONNX model of a run, checked before it is written."""
+"""The whole ONNX model of a run, and the script that goes with it."""
 
+import base64
+import io
 import json
-from functools import partial
+from functools import partial, reduce
+from pathlib import Path
+from typing import Any
 
 import jax
 import numpy as np
 import onnx
-import onnxruntime
 from jax.ad_checkpoint import checkpoint_name
 from onnx import helper
 
 from jaxcnn.data.preprocess import BICUBIC
 from jaxcnn.errors import ModelError
 from jaxcnn.export.builder import Builder, Tensor
+from jaxcnn.export.bundling import bundled
+from jaxcnn.export.checks import difference_on_arrays, difference_on_files
 from jaxcnn.export.primitives import translate
 from jaxcnn.files import PathLike, unused, write_output
+from jaxcnn.layers import Layer
 from jaxcnn.model.prepared import prepare
-from jaxcnn.run.forward import Probabilities, view_of
+from jaxcnn.run.familiarity import describing
+from jaxcnn.run.forward import Outputs, Probabilities, view_of
 from jaxcnn.run.run import Run
 from jaxcnn.run.saving import describe_input
 
@@ -25,50 +32,74 @@ TOLERANCE = 1e-4
 
 
 def write_checked(run: Run, path: PathLike) -> float:
-    path = unused(path)
-    content = _model(run).SerializeToString()
-    difference = _difference(run, content)
+    files = {(path := unused(path)): (model := _model(run).SerializeToString())}
+    difference = difference_on_arrays(run, model)
+    if beside := script_path(run, path):
+        unneeded = () if run.preprocess.pen else ["jaxcnn.data.handwriting.ink"]
+        script = bundled("jaxcnn.export.standalone", unneeded).encode()
+        if not (beside.is_file() and beside.read_bytes() == script):
+            files[unused(beside)] = script
+        difference = max(difference, difference_on_files(run, model, script))
     if not difference <= TOLERANCE:
         raise ModelError(f"The exported model differs by {difference:.2g}, so it was not written.")
-    write_output(path, content)
+    for own, content in files.items():
+        write_output(own, content)
     return difference
 
 
-def _model(run: Run) -> onnx.ModelProto:
-    network = prepare(run.model, run.params, run.state, (1, *run.input_shape), tuned=False)
-    named = partial(network, tap=lambda name, y: checkpoint_name(y, name))
-    batch = jax.ShapeDtypeStruct(
-        (*jax.export.symbolic_shape("batch"), *run.input_shape), run.preprocess.dtype
+def script_path(run: Run, model: Path) -> Path | None:
+    """None for a run that takes no pictures, or a model whose name the script would not find."""
+    takes_pictures = len(run.input_shape) == 3 and run.input_shape[2] in (1, 3)
+    return (
+        model.with_name(f"{model.stem}_predict.py")
+        if takes_pictures and model.suffix == ".onnx"
+        else None
     )
-    outputs = Probabilities(run.preprocess.kept_range, run.loss)
+
+
+def _model(run: Run) -> onnx.ModelProto:
+    builder, kept_range = Builder(Tensor("images")), run.preprocess.kept_range
+    traced = _traced(run, run.model, Probabilities(kept_range, run.loss))
+    views = [translate(builder, traced, _viewed(builder, run, view))[0] for view in run.tta]
+    mean = builder.add("Div", reduce(partial(builder.add, "Add"), views), np.float32(len(views)))
+    graph = builder.take("probabilities", mean, len(run.classes))
+    kind = helper.np_dtype_to_tensor_dtype(np.dtype(run.preprocess.dtype))
+    graph.input.append(helper.make_tensor_value_info("images", kind, ("batch", *run.input_shape)))
+    opset = helper.make_opsetid("", OPSET)
+    model = helper.make_model(
+        graph, producer_name="jaxcnn", ir_version=_IR_VERSION, opset_imports=[opset]
+    )
+    facts = {"classes": json.dumps(run.classes), "input": json.dumps(describe_input(run))}
+    facts |= {"resize": _resizing(run), "model": repr(run.model)}
+    helper.set_model_props(model, facts | _familiarity(builder, run))
+    return model
+
+
+def _familiarity(builder: Builder, run: Run) -> dict[str, str]:
+    """What the script needs to tell strange pictures. The graph itself keeps its one output."""
+    if run.familiarity is None or (part := describing(run.model, run.input_shape)) is None:
+        return {}
+    traced = _traced(run, part, Outputs(run.preprocess.kept_range))
+    (features,) = translate(builder, traced, builder.images)
+    more = onnx.ModelProto(graph=builder.take("description", features, len(run.familiarity.mean)))
+    np.savez(arrays := io.BytesIO(), allow_pickle=False, **run.familiarity._asdict())
+    parts = {"description": more.SerializeToString(), "familiarity": arrays.getvalue()}
+    return {name: base64.b64encode(content).decode() for name, content in parts.items()}
+
+
+def _traced(run: Run, part: Layer, outputs: Outputs) -> Any:
+    network = prepare(part, run.params, run.state, (1, *run.input_shape), tuned=False)
+    named = partial(network, tap=lambda name, y: checkpoint_name(y, name))
+    shape = *jax.export.symbolic_shape("batch"), *run.input_shape
     try:
-        traced = jax.make_jaxpr(partial(outputs, named))(batch)
+        return jax.make_jaxpr(partial(outputs, named))(
+            jax.ShapeDtypeStruct(shape, run.preprocess.dtype)
+        )
     except (TypeError, jax.errors.InconclusiveDimensionOperation) as error:
         raise ModelError(
             f"A layer cannot be exported for batches of any size ({error}). "
             "Have it use x.shape[0] rather than len(x), and in shapes only."
         ) from None
-    graph = Builder(Tensor("images"))
-    views = [translate(graph, traced, _viewed(graph, run, view))[0] for view in run.tta]
-    graph.add("Mean" if views[1:] else "Identity", *views)
-    graph.nodes[-1].output[0] = "probabilities"
-
-    def declared(name: str, kind: int, *shape: int) -> list:
-        return [helper.make_tensor_value_info(name, kind, ("batch", *shape))]
-
-    kind = helper.np_dtype_to_tensor_dtype(batch.dtype)
-    model = helper.make_model(
-        helper.make_graph(
-            graph.nodes, "jaxcnn", declared("images", kind, *run.input_shape),
-            declared("probabilities", onnx.TensorProto.FLOAT, len(run.classes)),
-            list(graph.constants.values()),
-        ),
-        producer_name="jaxcnn", ir_version=_IR_VERSION,
-        opset_imports=[helper.make_opsetid("", OPSET)],
-    )  # fmt: skip
-    facts = {"classes": json.dumps(run.classes), "input": json.dumps(describe_input(run))}
-    helper.set_model_props(model, facts | {"resize": _resizing(run), "model": repr(run.model)})
-    return model
 
 
 def _resizing(run: Run) -> str:
@@ -88,18 +119,3 @@ def _viewed(graph: Builder, run: Run, view: tuple) -> Tensor:
     taken = np.asarray(view_of(jax.numpy.asarray(numbers), jax.numpy.asarray(view)), np.int64)[0]
     rows = graph.add("Gather", graph.images, taken[:, 0, 0], axis=1)
     return graph.add("Gather", rows, taken[0, :, 1], axis=2)
-
-
-def _difference(run: Run, content: bytes) -> float:
-    random = np.random.default_rng(0)
-    noise = random.integers(0, 256, (4, *run.input_shape), np.uint8)
-    images = noise * (random.random(noise.shape) < np.reshape([1, 0.5, 0.2, 0.05], (4, 1, 1, 1)))
-    low, high = run.preprocess.kept_range
-    images = (low + images * ((high - low) / 255)).astype(run.preprocess.dtype)
-    try:
-        session = onnxruntime.InferenceSession(content, providers=["CPUExecutionProvider"])
-        rows = [session.run(None, {"images": part})[0] for part in (images[:1], images[1:])]
-    except Exception as error:  # Its errors have no common base.
-        raise ModelError(f"ONNX Runtime cannot run the exported model: {error}") from None
-    with jax.default_matmul_precision("highest"):
-        return float(np.abs(np.concatenate(rows) - run.probabilities(images)).max())

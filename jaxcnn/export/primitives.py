@@ -128,15 +128,25 @@ def _pool(operator: str, graph: Builder, x: Tensor, settings: dict, **extra: Any
 
 
 def _sum_pool(graph: Builder, inputs: list, shapes: list, **settings: Any) -> Tensor:
-    means = _pool("AveragePool", graph, inputs[0], settings, count_include_pad=1)
+    x, padding = inputs[0], settings["padding"]
+    if any(map(any, padding)):  # OpenCV 4 would leave the pool's own padding out of the mean.
+        pads = np.array(_pads([padding[axis] for axis in TO_CHANNELS_FIRST]), np.int64)
+        x = graph.add("Pad", x, pads, channels_first=True)
+    means = _pool("AveragePool", graph, x, settings | {"padding": [(0, 0)] * len(padding)})
     pixels = np.float32(prod(settings["window_dimensions"]))
     return graph.add("Mul", means, pixels, channels_first=True)
 
 
 def _dot(graph: Builder, inputs: list, shapes: list, **settings: Any) -> Tensor:
     summed, batched = settings["dimension_numbers"]
-    if (summed, batched, len(shapes[1])) == (((len(shapes[0]) - 1,), (0,)), ((), ()), 2):
-        return graph.add("MatMul", *inputs)
+    fixed = 0 if isinstance(inputs[1], Tensor) else 1
+    is_matrix = not isinstance(inputs[fixed], Tensor) and len(shapes[fixed]) == 2
+    if is_matrix and len(summed[0]) == 1 and not batched[0]:  # OpenCV 4 has no Einsum for batches.
+        x, axes = inputs[1 - fixed], [*range(len(shapes[1 - fixed]))]
+        order = sorted(axes, key=lambda axis: axis in summed[1 - fixed])
+        x = x if order == axes else graph.add("Transpose", x, perm=order)
+        y = graph.add("MatMul", x, np.moveaxis(inputs[fixed], summed[fixed][0], 0))
+        return y if fixed else graph.add("Transpose", y, perm=np.roll(axes, 1).tolist())
     left, right = list(ascii_lowercase[: len(shapes[0])]), list(ascii_lowercase[-len(shapes[1]) :])
     for a, b in (*zip(*summed), *zip(*batched)):
         right[b] = left[a]

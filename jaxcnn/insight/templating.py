@@ -1,5 +1,6 @@
 """The templates in `pages`. Whatever is put into them stays text."""
 
+from pathlib import PurePath
 from typing import Any
 
 import jinja2
@@ -15,6 +16,7 @@ _pages = jinja2.Environment(
 )
 _pages.filters["data_url"] = data_url
 _pages.filters["percent"] = lambda x, n=1: "none" if x is None else f"{x:.{n}%}"
+_pages.filters["file_name"] = lambda path: "/".join(PurePath(path).parts[-2:])
 _pages.filters["number"] = "{:,}".format
 
 

@@ -26,7 +26,7 @@ log = logging.getLogger(__name__)
 
 @dataclass(frozen=True)
 class Mistake:
-    input: str  # the image's path in its source, or its row
+    input: str  # the image's path, or its row
     label: str
     predicted: str
     confidence: float

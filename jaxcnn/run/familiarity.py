@@ -14,7 +14,7 @@ import numpy as np
 
 from jaxcnn.data.storage import chunks
 from jaxcnn.layers import Conv, Layer, PoolStages, Shape
-from jaxcnn.model.backbone import head_start
+from jaxcnn.model.backbone import head_start, pools_stages
 from jaxcnn.model.graph import Node, Subgraph, to_graph
 from jaxcnn.model.summary import summarize
 
@@ -89,7 +89,12 @@ def cross_validated(features: np.ndarray, folds: np.ndarray) -> tuple[Familiarit
 
 
 def describing(model: Layer, shape: Shape) -> Subgraph | None:
-    """The model's layers that give maps, pooled before each convolution; None if it has none."""
+    """The part of a model that describes an image; None if it has no convolution.
+
+    It is the layers that give maps, pooled before each convolution, unless the model pools stages.
+    """
+    if pools_stages(model):
+        return Subgraph(to_graph(model)[:-1])
     rows, graph = {row.node.name: row for row in summarize(model, shape)}, to_graph(model)
     body = (*takewhile(lambda x: len(rows[x.name].output_shape) == 3, graph[: head_start(graph)]),)
     starts = [n for n, node in enumerate(body) if node.branches or isinstance(node.layer, Conv)]

@@ -105,10 +105,8 @@ class Run:
 
     def description(self, images: np.ndarray, cached: bool = False) -> Any:
         """What `familiarity` goes by, or None without maps; `images` and `cached` as above."""
-        if pools_stages(self.model):
-            return self.features(images, cached)
         model = describing(self.model, self.input_shape)
-        return model and self._outputs(model, Outputs(self.preprocess.kept_range), images, False)
+        return model and self._outputs(model, Outputs(self.preprocess.kept_range), images, cached)
 
     def _outputs(self, part: Layer, outputs: Outputs, images: np.ndarray, cached: bool) -> Any:
         """The forward pass of a part of the model, kept for as long as the arrays are the same."""

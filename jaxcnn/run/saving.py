@@ -66,7 +66,7 @@ def load(folder: PathLike, layers: Iterable[type[Layer]] = ()) -> Run:
         model = parse_model(metadata["model"], layers)
         inputs, training = json.loads(metadata["input"]), json.loads(metadata["training"])
         classes = tuple(json.loads(metadata["classes"]))
-        preprocess = _preprocess(inputs)
+        preprocess = preprocess_from(inputs)
         hashes, familiar = _taken(arrays, "hashes/"), _taken(arrays, "familiarity/")
         table = (folder / SPLIT).read_bytes() if (folder / SPLIT).is_file() else b""
         rows = summarize(model, preprocess.shape)
@@ -166,8 +166,8 @@ def _other_runs(folder: Path) -> str:
     return "Give a folder that training has saved."
 
 
-def _preprocess(inputs: dict) -> Preprocess:
-    """Version 3 has no `crop`, 2 has `white` in place of the three before that, and 1 no `pen`."""
+def preprocess_from(inputs: dict) -> Preprocess:
+    """The inverse of `describe_input`. Runs of earlier formats lack some keys."""
     white = inputs.get("white")
     value_range = inputs.get("value_range", white and (0.0, float(white)))
     return Preprocess(

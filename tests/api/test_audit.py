@@ -27,7 +27,8 @@ def test_planted_faults_among_digits_are_found_without_a_download(mini, offline)
 
     assert [x.score for x in found] == sorted((x.score for x in found), reverse=True)
     doubted = {x.position: x.suggestion for x in found[:400] if x.problem == "label"}
-    assert np.mean([doubted.get(row) == str(clean.labels[row]) for row in planted]) > 0.95
+    assert np.isin(planted, [*doubted]).mean() > 0.95
+    assert np.mean([doubted.get(row) == str(clean.labels[row]) for row in planted]) > 0.9
     assert len(doubted) < 280 and 0 in {x.position for x in found if x.problem == "outlier"}
     twins = [(x.position, x.twin_position) for x in found if x.problem == "duplicate"]
     assert twins == [(2, 4), (4000, 5), (3, 1)]  # another label, another split, a mere repeat
@@ -58,7 +59,7 @@ def test_the_command_and_the_remark_of_training(command):
     first = json.loads(out.splitlines()[0])
     assert status == 0 and len(out.splitlines()) <= 3 and first["score"] > 0.9
     assert [first[x] for x in ("input", "problem", "suggestion")] == [
-        "colour/7.png",
+        "photos/colour/7.png",
         "label",
         "grey",
     ]

@@ -1,19 +1,25 @@
 import json
 import re
+import subprocess
+import sys
 from dataclasses import dataclass, replace
+from pathlib import Path
 
+import cv2
 import jax
 import jax.numpy as jnp
 import numpy as np
 import onnx
 import onnxruntime
 import pytest
+from PIL import Image
 
 import jaxcnn as jc
 from jaxcnn import layers
 from jaxcnn.recipes import RECIPES
 from jaxcnn.training.augment import tta_views
-from tests.helpers import Centre
+from tests.helpers import Centre, needs_hub, photo, write_photos
+from tests.pages import photo_of
 
 EVERY_LAYER = [
     """Standardize(), Resize((14, 11)),
@@ -51,6 +57,10 @@ def assert_exports(run, path):
     images = np.random.default_rng(1).integers(0, 256, (3, *run.input_shape), np.uint8)
     (result,) = onnxruntime.InferenceSession(path).run(None, {"images": images})
     assert np.abs(result - jc.predict(run, images)).max() < 1e-4
+    (network := cv2.dnn.readNetFromONNX(path)).setInput(
+        cv2.Mat(np.float32(images), wrap_channels=False)
+    )
+    assert np.abs(network.forward() - result).max() < 1e-4
     return onnx.load(path)
 
 
@@ -69,7 +79,7 @@ def test_every_layer_with_views_and_either_loss(tmp_path):
 @pytest.mark.parametrize("name", RECIPES)
 def test_every_recipe(name, tmp_path):
     config = jc.recipe(name)
-    shape = (32, 32, 3) if name == "resnet18" else RECIPES[name].made_for.shape
+    shape = (32, 32, 3) if name in ("photos", "resnet18") else RECIPES[name].made_for.shape
     model = assert_exports(untrained(config.model, shape, loss=config.loss), tmp_path / "a.onnx")
     convolutions = [node for node in model.graph.node if node.op_type == "Conv"]
     assert len(convolutions) == len(re.findall(r"Conv\(|Whiten", repr(config.model)))
@@ -85,7 +95,67 @@ class Own(jc.Layer):
 
 def test_an_own_layer_is_exported_or_named(tmp_path):
     model = jc.Sequential(Centre(), Own("elu"), jc.Dense(3))
-    assert_exports(untrained(model, (4, 4, 2)), tmp_path / "a.onnx")
+    assert jc.export_onnx(untrained(model, (4, 4, 2)), tmp_path / "a.onnx") < 1e-4
     with pytest.raises(jc.Error, match="Cannot export own2: its operation sort"):
         jc.export_onnx(untrained(jc.Sequential(model, Own("sort")), (4, 4, 2)), tmp_path / "b.onnx")
     assert not (tmp_path / "b.onnx").exists()
+
+
+def answers_of(script, *files):
+    """It may import neither JAX, nor jaxcnn, nor any package that only the library needs."""
+    blocked = "jax", "jaxcnn", "onnx", "simplejpeg", "xxhash", "pandas"
+    start = f"import runpy, sys; sys.modules.update(dict.fromkeys({blocked})); del sys.argv[0]"
+    program = f"{start}; runpy.run_path(sys.argv[0], run_name='__main__')"
+    result = subprocess.run(
+        [sys.executable, "-c", program, script, *files], capture_output=True, text=True
+    )
+    return result.returncode, [*map(json.loads, result.stdout.splitlines())], result.stderr
+
+
+def assert_as_predict(command, run, *files):
+    status, answers, said = answers_of("out/net_predict.py", *files)
+    expected = map(json.loads, command("predict", run, *files, "--json")[1].splitlines())
+    assert status == 0, said
+    assert answers == [pytest.approx(own, abs=1e-4) for own in expected]
+    return answers
+
+
+def test_the_script_reads_handwriting_as_predict_does(command, digits, mini):
+    for row in range(4):
+        photo_of(mini.test.images[row], np.random.default_rng(row), (300, 400)).save(f"{row}.jpg")
+    Image.new("L", (90, 90), 200).save("blank.png"), photo(0, 100).save("photo.jpg")
+    Image.fromarray(np.maximum.reduce(mini.test.images[:9, ..., 0])).save("odd.png")
+    assert "net_predict.py FILE" in command("export", digits, "--output=out/net.onnx")[1]
+    files = "0.jpg", "1.jpg", "2.jpg", "3.jpg", "blank.png", "photo.jpg", "odd.png"
+    answers = assert_as_predict(command, digits, *files)
+    assert [own["unfamiliar"] for own in answers[-4:]] == [False, True, True, True]
+    status, answers, said = answers_of("out/net_predict.py", "none.png", "out/net.onnx", "0.jpg")
+    assert (status, len(answers), len(said.splitlines())) == (1, 1, 2)
+
+
+def test_only_an_unchanged_script_may_be_there_already(command, digits):
+    for _ in range(2):
+        assert command("export", digits, "--output=net.onnx")[0] == 0
+        Path("net.onnx").unlink()
+    Path("net_predict.py").write_text("mine")
+    assert "exists already" in command("export", digits, "--output=net.onnx")[2]
+    assert Path("net_predict.py").read_text() == "mine" and not Path("net.onnx").exists()
+
+
+@needs_hub
+def test_the_script_of_a_backbone(command):
+    write_photos(Path("photos"), {"a": 8, "b": 8}, size=120, suffix="jpg")
+    command("train", "--data=photos", "--backbone=mobilenetv3_large_100", "--out=run", "--noreport")
+    assert command("export", "run", "--output=out/net.onnx")[0] == 0
+    exif = Image.Exif()
+    exif[274] = 6  # turned by a quarter
+    photo(1).resize((3000, 1500)).save("large.jpg", exif=exif)
+    Image.fromarray(np.uint16(photo(2).convert("L")) * 256).save("deep.png")
+    Image.fromarray(np.random.default_rng(0).integers(0, 256, (120, 120, 3), np.uint8)).save(
+        "noise.png"
+    )
+    answers = assert_as_predict(
+        command, "run", "photos/a/0.jpg", "large.jpg", "deep.png", "noise.png"
+    )
+    assert not answers[0]["unfamiliar"] and answers[-1]["unfamiliar"]
+    assert "scipy" not in Path("out/net_predict.py").read_text("utf-8")

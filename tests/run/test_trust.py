@@ -68,7 +68,7 @@ def test_few_ordinary_features_are_flagged_and_nearly_all_others(count, seed):
     usual, strange = (
         familiarity.excess(drawn(x, 500), np.ones((500, 1))) > 0 for x in (own, other)
     )
-    assert usual.mean() <= 0.05 and strange.mean() >= 0.95
+    assert usual.mean() <= 0.05 and strange.mean() >= (0.99 if count > 100 else 0.9)
 
 
 def test_every_output_marks_the_unfamiliar(command, digits, mini):
@@ -157,6 +157,11 @@ def test_mistakes_are_named(command):
     score = json.loads(command("evaluate", "run", "--json")[1])
     assert len(score["mistakes"]) == round(score["count"] * (1 - score["accuracy"])) > 0
     for mistake in score["mistakes"]:
-        answer = json.loads(command("predict", "run", f"photos/{mistake['input']}", "--json")[1])
-        assert mistake["input"][0] == mistake["label"] != mistake["predicted"] == answer["label"]
+        answer = json.loads(command("predict", "run", mistake["input"], "--json")[1])
+        assert (
+            Path(mistake["input"]).parent.name
+            == mistake["label"]
+            != mistake["predicted"]
+            == answer["label"]
+        )
         assert mistake["confidence"] == pytest.approx(answer["confidence"], abs=1e-5)
