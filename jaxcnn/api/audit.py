@@ -9,6 +9,7 @@ import numpy as np
 from jaxcnn.api.recipes import choose_recipe, load_data_for, recipe
 from jaxcnn.api.transfer import pretrained_for
 from jaxcnn.data.dataset import Dataset
+from jaxcnn.data.duplicates.groups import find_groups
 from jaxcnn.data.findings import Audit, find_problems
 from jaxcnn.data.info import DatasetInfo
 from jaxcnn.data.load import IMAGE_SIZE
@@ -41,6 +42,8 @@ def audit(data: Dataset | Source, *, backbone: str | None = None, **options: Any
     parts = [("train", data.train), *([("val", data.val)] if data.val else [])]
     parts += [*([] if data.validation else [("test", data.test)]), *data.unused]
     examples = Split.joined([own.relabelled(data.classes) for _, own in parts])
+    if examples.keys is None:
+        examples = examples.with_keys(find_groups(examples).keys)
     splits = np.repeat([name for name, _ in parts], [len(own) for _, own in parts])
     whole = Dataset(examples, examples[:0], options=data.options, decoded_with=data.decoded_with)
     name = None if backbone else _recipe_for(DatasetInfo.of(data))

@@ -52,7 +52,9 @@ def recipe(
         info = find_recipe(name or (backbone and "photos")).made_for
     else:
         info = DatasetInfo.of(data)
-    chosen = name or ("general" if is_pretrained else _choose(info, options, tell=True))
+    chosen = name or (
+        "general" if is_pretrained else _choose(info, options | {"finetune": finetune}, tell=True)
+    )
     config = find_recipe(chosen).build(info)
     source = _origin(options.pop("init_from", None), backbone) or config.init_from
     if not source:
@@ -84,7 +86,8 @@ def choose_recipe(data: Dataset | DatasetInfo, **options: Any) -> str:
 
     Args:
         data: The images, as from `load_data_for`.
-        **options: Fields of `Config`. A model or an option of gradient descent rules out `photos`.
+        **options: As for `recipe`. A model rules out `photos`, and so does an option of gradient
+            descent without `finetune`.
     """
     return _choose(data if isinstance(data, DatasetInfo) else DatasetInfo.of(data), options)
 
@@ -110,7 +113,7 @@ def load_data_for(
         resume_from: The folder of an unfinished run, whose split is to be kept.
         **options: The keywords of `load_data`, and any options for `choose_recipe`.
     """
-    overrides = {name: options.pop(name) for name in DEFAULTS if name in options}
+    overrides = {name: options.pop(name) for name in (*DEFAULTS, "finetune") if name in options}
     chosen = find_recipe(recipe or (backbone and "photos"))
     if (source := chosen.data if source is None else source) is None:
         raise DataError(f"{backbone or recipe} has no data of its own; pass --data.")
@@ -148,7 +151,8 @@ def _choose(info: DatasetInfo, options: dict[str, Any], tell: bool = False) -> s
 
 
 def _allow_photos(options: dict[str, Any]) -> bool:
-    return not options.keys() & {"model", *STEP_OPTIONS}
+    has_steps = bool(options.keys() & STEP_OPTIONS)
+    return "model" not in options and (options.get("finetune") or not has_steps)
 
 
 @cache  # Without a network, each try takes a while.

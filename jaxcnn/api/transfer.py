@@ -13,7 +13,7 @@ from jaxcnn.data import legacy
 from jaxcnn.data.dataset import Dataset
 from jaxcnn.errors import ModelError, RunError, suggestion
 from jaxcnn.files import PathLike
-from jaxcnn.model.backbone import split_head
+from jaxcnn.model.backbone import has_head, split_head
 from jaxcnn.model.core import Tree, only
 from jaxcnn.model.graph import all_nodes, to_graph
 from jaxcnn.model.summary import summarize
@@ -54,7 +54,7 @@ def pretrained_for(
     params, state = params or {}, state or {}
     if config.validates:
         data = data.with_val()
-    elif config.calibrate and config.epochs:  # A solved head is calibrated by cross-validation.
+    elif config.calibrate and config.epochs and has_head(to_graph(config.model)):
         data = data.for_calibration()
     if (source := config.init_from) is None:
         return data, Pretrained(params, state)

@@ -39,11 +39,12 @@ def read_job(
     """A name for the job, its config and its data."""
     options = pick(flags, jc.Config)
     # A sweep varies the learning rate, which bears on the choice of a recipe.
-    varied = {"learning_rate": None} if for_sweep else {}
+    deciding: dict[str, Any] = {"finetune": finetune} | options
+    deciding |= {"learning_rate": None} if for_sweep else {}
     dataset = jc.load_data_for(
         recipe, data, backbone=backbone, validation=validation, resume_from=out if resume else None,
         image_size=image_size, handwriting=handwriting, labels=labels, label_column=label_column,
-        group_column=group_column, **varied | options,
+        group_column=group_column, **deciding,
     )  # fmt: skip
     if for_sweep and dataset.val is None:
         dataset = dataset.for_validation(0.1)
@@ -52,7 +53,7 @@ def read_job(
     if backbone or recipe or "init_from" in options:
         name = backbone or recipe or "continued"
     else:
-        name = jc.choose_recipe(dataset, **varied | options)
+        name = jc.choose_recipe(dataset, **deciding)
         recipe = name if for_sweep else None
     config = jc.recipe(recipe, dataset, backbone=backbone, finetune=finetune, **options)
     if "model" in options and not (recipe or config.init_from):

@@ -1,7 +1,6 @@
 """Labelled images, divided into a part to train on and parts to judge by."""
 
 import logging
-from contextlib import suppress
 from dataclasses import dataclass, field, replace
 from functools import cached_property
 from itertools import repeat
@@ -111,6 +110,7 @@ class Dataset:
         """Hold out part of `everything`. The rest decide the value range, unless `keep_range`."""
         groups = find_groups(everything)
         held = holdout.for_testing(groups.keys, everything.labels)
+        everything = everything.with_keys(groups.keys)
         data = Dataset(everything[~held], everything[held])
         _tell_of_holdout(data, groups, everything.groups is not None)
         if keep_range or is_on_byte_scale(everything.value_range):
@@ -137,12 +137,13 @@ class Dataset:
         """As `with_val`, but with fewer images, and with none if the data cannot spare them."""
         if self.val is not None or (count := len(self.train)) < _LEAST_TO_CALIBRATE:
             return self
-        with suppress(DataError):
-            train, held_out = self._holding_out(
-                np.clip(count / 30, min(count / 10, 400), 2000) / count
-            )
-            return replace(self, train=train, val=held_out)
-        return self
+        labels, wanted = self.train.labels, np.clip(count / 30, min(count / 10, 400), 2000)
+        held = holdout.fraction_of_each_class(
+            holdout.protected(self.train_groups, labels), labels, wanted / count
+        )
+        if not 0 < held.sum() < 2 * wanted:  # Large groups, or many small classes, would take more.
+            return self
+        return replace(self, train=self.train[~held], val=self.train[held])
 
     def without_repeats(self) -> Self:
         """Without the validation and test images that are exact copies of training images."""
@@ -189,7 +190,7 @@ class Dataset:
     @cached_property
     def train_groups(self) -> np.ndarray:
         """A random number for each training image, which its copies and its group share."""
-        return find_groups(self.train).keys
+        return find_groups(self.train).keys if self.train.keys is None else self.train.keys
 
     @cached_property
     def fingerprints(self) -> str:
@@ -239,7 +240,8 @@ class Dataset:
         return self.train[~held], self.train[held]
 
     def _keys(self) -> np.ndarray:
-        return holdout.protected(self.train_groups, self.train.labels)
+        """Found anew, not taken from `train.keys`, so that unfinished runs keep their `val`."""
+        return holdout.protected(find_groups(self.train).keys, self.train.labels)
 
 
 def require_dataset(data: object) -> None:

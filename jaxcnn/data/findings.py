@@ -104,7 +104,9 @@ def find_problems(
 
 def _copies(examples: Split) -> Iterator[np.ndarray]:
     """Each set of exact or near copies. A patient's different pictures are none."""
-    keys = find_groups(replace(examples, groups=None)).keys
+    keys = examples.keys
+    if keys is None or examples.groups is not None:
+        keys = find_groups(replace(examples, groups=None)).keys
     order = keys.argsort(kind="stable")
     _, starts, counts = np.unique(keys[order], return_index=True, return_counts=True)
     return (order[start : start + count] for start, count in zip(starts, counts) if count > 1)

@@ -15,7 +15,7 @@ from jaxcnn.data.labels import positions_in, refuse_multi_hot
 from jaxcnn.data.storage import chunks, concatenated, selected
 from jaxcnn.errors import DataError
 
-_BY_ROW = ("names", "groups", "originals")
+_BY_ROW = ("names", "groups", "originals", "keys")
 
 
 @dataclass(frozen=True, eq=False)
@@ -30,6 +30,7 @@ class Split:
         names: Each example's path, or its row.
         groups: Each example's value in the `group_column`, if there is one.
         originals: For picture files, what was noted of each before it was resized.
+        keys: Once copies have been searched for, a number that they and each group share.
     """
 
     images: np.ndarray
@@ -39,6 +40,7 @@ class Split:
     names: Any = None
     groups: np.ndarray | None = None
     originals: np.ndarray | None = None
+    keys: np.ndarray | None = None
 
     def __post_init__(self) -> None:
         images, labels, value_range = (
@@ -73,12 +75,11 @@ class Split:
 
     def __getitem__(self, which: Any) -> "Split":
         rows = which if isinstance(which, slice) else np.atleast_1d(np.arange(len(self))[which])
-        groups, originals = (
-            x if x is None else selected(x, rows) for x in (self.groups, self.originals)
-        )
+        groups, keys = (x if x is None else x[rows] for x in (self.groups, self.keys))
+        originals = None if self.originals is None else selected(self.originals, rows)
         part = replace(
             self, images=selected(self.images, rows), labels=self.labels[rows],
-            names=self.names[rows], groups=groups, originals=originals,
+            names=self.names[rows], groups=groups, originals=originals, keys=keys,
         )  # fmt: skip
         if "hashes" in vars(self):
             vars(part)["hashes"] = self.hashes[rows]
@@ -106,6 +107,10 @@ class Split:
         position = positions_in(classes, [self.classes[label] for label in np.unique(self.labels)])
         table = np.array([position.get(name, -1) for name in self.classes], int)
         return self._same_pictures(labels=table[self.labels], classes=classes)
+
+    def with_keys(self, keys: np.ndarray) -> "Split":
+        """The same examples, which remember their `keys`."""
+        return self._same_pictures(keys=keys)
 
     def rescaled(self, value_range: Range | None, dtype: DTypeLike) -> "Split":
         """The same images, kept as training images of that `value_range` and `dtype` are."""

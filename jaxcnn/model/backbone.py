@@ -9,6 +9,10 @@ from jaxcnn.model.graph import Graph, Subgraph, all_nodes, to_graph
 from jaxcnn.model.summary import summarize
 
 
+def has_head(graph: Graph) -> bool:
+    return any(isinstance(node.layer, Conv | Dense) for node in graph)
+
+
 def head_start(graph: Graph) -> int:
     """The position of the last Dense or Conv, which gives each class its logit."""
     places = [place for place, node in enumerate(graph) if isinstance(node.layer, Conv | Dense)]

@@ -13,7 +13,7 @@ from jaxcnn.zoo import BACKBONES
 
 PHOTOS_BACKBONE = "convnext_tiny"
 HEAD_EPOCHS = 10  # for a solved head that is also to be trained by steps
-_TRAINED = 0.3  # the least fraction of a backbone's arithmetic that fine-tuning trains
+_TRAINED = 0.6  # the least fraction of a backbone's arithmetic that fine-tuning trains
 _FINETUNING_WORK = 1.4e13  # multiply-adds: about four minutes on two cores
 
 
@@ -37,7 +37,7 @@ def solving(model: Layer, source: str, data: DatasetInfo) -> Config:
 
 
 def finetuning(model: Layer, source: str, data: DatasetInfo) -> Config:
-    """Solve the head, train the last stages on changed pictures, and keep what validates best."""
+    """Solve the head, train the later stages on changed pictures, and keep what validates best."""
     rows = {row.node.name: row for row in summarize(model, data.shape)}
     *_, pool, _, _ = graph = to_graph(model)
     costs = [sum(rows[x.name].multiply_adds for x in all_nodes(own)) for own in pool.branches]
@@ -49,9 +49,9 @@ def finetuning(model: Layer, source: str, data: DatasetInfo) -> Config:
     work = data.count * (sum(costs) + 2 * sum(costs[first:]))  # Gradients cost twice as much again.
     return replace(
         solving(model, source, data), freeze=",".join(node.name for node in frozen),
-        epochs=min(max(round(_FINETUNING_WORK / work), 2), 12), batch_size=16, learning_rate=3e-4,
-        label_smoothing=0.1, shift=min(data.shape[:2]) // 16, scale=0.15, jitter=0.25,
-        keep_best=True,
+        epochs=min(max(round(_FINETUNING_WORK / work, 1), 2), 12), keep_best=True, batch_size=16,
+        learning_rate=2.5e-4, label_smoothing=0.1, shift=min(data.shape[:2]) // 16, scale=0.15,
+        jitter=0.25,
     )  # fmt: skip
 
 

@@ -17,7 +17,7 @@ import xxhash
 from jaxcnn.data.images import UNIT
 from jaxcnn.data.progress import Progress, duration
 from jaxcnn.data.storage import chunks, digest, drop_unused, joined, writing_to_cache
-from jaxcnn.files import cache_folder
+from jaxcnn.files import cache_folder, naming
 from jaxcnn.layers import Layer, PoolStages, Shape
 from jaxcnn.model.core import Tree, only
 from jaxcnn.model.graph import Subgraph, all_nodes, to_graph
@@ -65,7 +65,7 @@ class _Cache:
         self.batch_size = for_prediction(rows, count=2**31).shard_size
 
     def features(self, images: np.ndarray, to_come: np.ndarray | None) -> np.ndarray:
-        with writing_to_cache(self.folder):
+        with naming(self.folder), writing_to_cache(self.folder):
             self.folder.parent.mkdir(mode=0o700, parents=True, exist_ok=True)
             self.folder.mkdir(exist_ok=True)
             os.utime(self.folder)

@@ -7,7 +7,7 @@ import numpy as np
 
 from jaxcnn.data.dataset import Dataset
 from jaxcnn.layers import GlobalMaxPool, GlobalMeanPool
-from jaxcnn.model.backbone import head_start
+from jaxcnn.model.backbone import has_head, head_start
 from jaxcnn.model.graph import to_graph
 from jaxcnn.model.summary import summarize
 from jaxcnn.run.calibration import best_scale
@@ -21,7 +21,7 @@ _MOST_WORK = 1e12  # multiply-adds to spend on the training images' features
 
 def calibrated(run: Run, data: Dataset) -> Run:
     """Fit the run's temperature and the limit of the familiar to the validation images."""
-    if data.val is None or len(data.val) < _LEAST_HELD_OUT:
+    if data.val is None or len(data.val) < _LEAST_HELD_OUT or not has_head(to_graph(run.model)):
         return run
     val = data.val[np.sort(np.random.default_rng(0).permutation(len(data.val))[:_MOST_HELD_OUT])]
     probabilities = run.probabilities(val.images, cached=True)

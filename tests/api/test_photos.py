@@ -17,6 +17,7 @@ from jaxcnn.data import decoding
 from jaxcnn.data.info import DatasetInfo
 from jaxcnn.data.preprocess import Size
 from jaxcnn.errors import RunError
+from jaxcnn.model.backbone import with_frozen
 from jaxcnn.run import features
 from jaxcnn.zoo.backbone import Backbone
 from tests.helpers import needs_hub, photo, write_photos
@@ -52,6 +53,7 @@ def computed(monkeypatch, tmp_path):
         (300, (8, 8, 1), {}, "general"),
         (300, (224, 224, 5), {}, "general"),
         (300, (224, 224, 3), {"epochs": 5}, "general"),
+        (300, (224, 224, 3), {"epochs": 5, "finetune": True}, "photos"),
         (300, (224, 224, 3), {"model": jc.Dense(10)}, "general"),
     ],
 )
@@ -200,6 +202,33 @@ def test_mirror_images_stay_apart_in_an_ordinary_run(command):
     assert jax.tree.all(
         jax.tree.map(np.array_equal, jc.load("run").params, jc.load("again").params)
     )
+
+
+@pytest.mark.parametrize("backbone", jc.BACKBONES)
+def test_fine_tuning_trains_the_later_stages_and_no_batch_norm(backbone):
+    config = jc.recipe(None, backbone=backbone, finetune=True)
+    rows = jc.summarize(with_frozen(config.model, config.freeze), (224, 224, 3))
+    trained = [row for row in rows if row.params and not row.node.frozen]
+    share = sum(row.multiply_adds for row in trained) / sum(row.multiply_adds for row in rows)
+    assert 0.6 <= share < 0.85 and trained[-1] is rows[-1]
+    assert not any(isinstance(row.node.layer, jc.BatchNorm) for row in trained)
+
+
+def test_fine_tuning_resumes_exactly_and_is_calibrated_anew(tmp_path):
+    images = np.array([marked(seed, (32, 32), seed % 2) for seed in range(260)])
+    data = jc.Dataset.from_arrays(images[:240], np.arange(240) % 2, images[240:], np.arange(20) % 2)
+    config = replace(SOLVED, epochs=3, batch_size=16, jitter=0.2, calibrate=True, freeze="conv1")
+
+    def stop(progress):
+        raise KeyboardInterrupt
+
+    with pytest.raises(KeyboardInterrupt):
+        jc.train(config, data, stop, out=tmp_path)
+    resumed, whole = jc.train(config, data, out=tmp_path, resume=True), jc.train(config, data)
+    assert resumed.history == whole.history and [x.step for x in whole.history[:2]] == [0, 1]
+    same = jax.tree.map(np.array_equal, *((x.params, x.familiarity) for x in (resumed, whole)))
+    head_alone = jc.train(replace(config, epochs=0), data)
+    assert jax.tree.all(same) and whole.familiarity.limit != head_alone.familiarity.limit
 
 
 @needs_hub

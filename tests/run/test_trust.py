@@ -37,6 +37,14 @@ def test_calibration_never_looks_at_the_test_images_and_changes_no_answer(mini):
     assert after.calibration_error < 0.03 < 0.2 < before.calibration_error
 
 
+@pytest.mark.parametrize(
+    "model", ["Parallel(Dense(2), Dense(1))", "Dense(3)", "Conv(3, 6), Tanh()"]
+)
+def test_any_model_survives_calibration(model):
+    run = jc.train(jc.Config(jc.parse_model(model), calibrate=True), data := random_data(count=120))
+    assert jc.classify(run, data.test).unfamiliar.shape == (120,)
+
+
 def test_the_classics_are_left_alone(mini):
     own = {name for name in jc.RECIPES if jc.recipe(name).calibrate}
     assert own == {"fast", "general", "accurate", "cifar", "photos", "resnet18"}

@@ -54,3 +54,13 @@ def test_cutout_paints_one_square_in_the_mean_colour():
     painted = images != image
     assert painted.sum((1, 2)).max() == 16 and painted.any((1, 2)).all()
     assert images[painted] == pytest.approx(image.mean())
+
+
+def test_jitter_scales_brightness_and_contrast_apart():
+    images = np.tile(np.float32([0.4, 0.6]).reshape(1, 1, 2, 1), (200, 1, 1, 1))
+    changed, _ = augmented(jc.Augment(jitter=0.2), images, np.zeros(200), jax.random.key(0), 200)
+    brightness = changed.mean((1, 2, 3)) / 0.5
+    contrast = np.ptp(changed, axis=2).ravel() / 0.2 / brightness
+    for factors in brightness, contrast:
+        assert 0.799 < factors.min() < 0.82 and 1.18 < factors.max() < 1.201
+    assert abs(np.corrcoef(brightness, contrast)[0, 1]) < 0.25
