@@ -33,9 +33,9 @@ class Progress:
 def duration(seconds: float) -> str:
     """An estimate in round figures.
 
-    >>> duration(0.2), duration(7.4), duration(43), duration(400)
-    ('1 s', '7 s', '45 s', '7 min')
+    >>> duration(0.2), duration(7.4), duration(43), duration(155), duration(400)
+    ('1 s', '7 s', '45 s', '2.5 min', '7 min')
     """
     if seconds > 100:
-        return f"{seconds / 60:.0f} min"
+        return f"{round(seconds / 30) / 2 if seconds < 300 else round(seconds / 60):g} min"
     return f"{max(1, round(seconds)) if seconds < 20 else 5 * round(seconds / 5)} s"

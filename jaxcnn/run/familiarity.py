@@ -6,20 +6,24 @@ leaves a large residual beside them. Strange handwriting is made of ordinary str
 more signs count: looking like two symbols on top of each other, and the network's own doubt.
 """
 
+from dataclasses import dataclass
 from itertools import pairwise, takewhile
 from math import ceil
 from typing import NamedTuple
 
+import jax.numpy as jnp
 import numpy as np
+from jax import Array
 
 from jaxcnn.data.storage import chunks
-from jaxcnn.layers import Conv, Layer, PoolStages, Shape
+from jaxcnn.layers import Conv, Function, Layer, PoolStages, Shape
 from jaxcnn.model.backbone import head_start, pools_stages
 from jaxcnn.model.graph import Node, Subgraph, to_graph
 from jaxcnn.model.summary import summarize
 
 MOST_IMAGES = 640  # that the components are fitted to
-_COMPONENTS, _MOST_STAGES = 48, 8
+_COMPONENTS = 48
+_MOST_STAGES, _EARLY_STAGES = 6, 4
 # How many held-out images pass. Real handwriting is further from its training images.
 _PASSING, _PASSING_HANDWRITING = 0.98, 0.993
 
@@ -91,7 +95,7 @@ def cross_validated(features: np.ndarray, folds: np.ndarray) -> tuple[Familiarit
 def describing(model: Layer, shape: Shape) -> Subgraph | None:
     """The part of a model that describes an image; None if it has no convolution.
 
-    It is the layers that give maps, pooled before each convolution, unless the model pools stages.
+    Unless the model pools stages itself, it is the first layers, pooled before each convolution.
     """
     if pools_stages(model):
         return Subgraph(to_graph(model)[:-1])
@@ -101,6 +105,21 @@ def describing(model: Layer, shape: Shape) -> Subgraph | None:
     if not starts:
         return None
     cuts = [starts[0], *starts[1 :: ceil(len(starts) / _MOST_STAGES)], len(body)]
-    stages = tuple(body[start:end] for start, end in pairwise(cuts))
+    # Late maps are about the classes alone, and would make any picture look like one of them.
+    stages = tuple(body[start:end] for start, end in pairwise(cuts))[:_EARLY_STAGES]
     pool = PoolStages(*map(Subgraph, stages), deviations=True)
-    return Subgraph((*body[: starts[0]], Node("description", pool, stages)))
+    widths = tuple(rows[stage[-1].name].output_shape[-1] for stage in stages)
+    last = Node("description", pool, stages), Node("logarithms", _LogDeviations(widths))
+    return Subgraph((*body[: starts[0]], *last))
+
+
+@dataclass(frozen=True)
+class _LogDeviations(Function):
+    """Take the logarithm of pooled stages' deviations, so that too little texture shows as well."""
+
+    widths: tuple[int, ...]
+
+    def function(self, x: Array) -> Array:
+        parts = pairwise([0, *np.repeat(self.widths, 2).cumsum().tolist()])
+        columns = [x[:, start:end] for start, end in parts]
+        return jnp.hstack([jnp.log(own + 0.01) if n % 2 else own for n, own in enumerate(columns)])

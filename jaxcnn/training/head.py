@@ -59,7 +59,7 @@ def with_solved_head(run: Run, config: Config, data: Dataset) -> Run:
         run = replace(run, familiarity=familiarity)
     history = _history(solved, train.labels)
     if count := (solved.is_scored & doubted(solved.held_out, train.labels, _GLARING_ODDS)).sum():
-        log.info(f"{count:,} of the training labels look wrong; `jaxcnn audit` lists them.")
+        log.info(f"Doubting {count:,} of the training labels; `jaxcnn audit` lists them.")
     return replace(run, history=history, seconds=time.perf_counter() - started)
 
 
