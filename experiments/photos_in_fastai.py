@@ -1,7 +1,6 @@
 """fastai's usual fine-tuning on a table of file, label and split. Prints the test accuracy in %."""
 
 import sys
-from math import ceil
 
 import pandas as pd
 import torch
@@ -17,7 +16,7 @@ from fastai.vision.all import (
 )
 from measuring import keep_freed_memory
 
-BATCH_SIZE, LEAST_EPOCHS, LEAST_STEPS = 16, 4, 28
+USUAL_EPOCHS, EPOCHS_OF_FEW, FEW = 4, 14, 100
 
 
 def main(table: str) -> None:
@@ -31,11 +30,13 @@ def main(table: str) -> None:
         splitter=lambda own: ([*range(len(own))], []), item_tfms=Resize(224, "squish"),
         batch_tfms=aug_transforms(),
     )  # fmt: skip
-    loaders = block.dataloaders(train, bs=BATCH_SIZE, num_workers=0)
+    # It drops an epoch's last batch, so a handful of photos needs small batches too.
+    epochs, batch_size = (EPOCHS_OF_FEW, 6) if len(train) < FEW else (USUAL_EPOCHS, 16)
+    loaders = block.dataloaders(train, bs=batch_size, num_workers=0)
     learner = vision_learner(loaders, "convnext_tiny.in12k_ft_in1k")
     learner.model.to(memory_format=torch.channels_last)
     with learner.no_bar(), learner.no_logging():
-        learner.fine_tune(max(LEAST_EPOCHS, ceil(LEAST_STEPS * BATCH_SIZE / len(train))))
+        learner.fine_tune(epochs)
         answers, labels = learner.get_preds(dl=loaders.test_dl(test, with_labels=True))
     print(100 * (answers.argmax(1) == labels).float().mean().item())
 

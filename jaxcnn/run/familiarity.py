@@ -69,7 +69,7 @@ class Familiarity(NamedTuple):
         weights = (self.weights / (high - usual + 1e-6)).astype(np.float32)
         passing = _PASSING_HANDWRITING if self.weights[1] else _PASSING
         usual, limit = np.quantile(held_out @ weights, [0.5, passing], method="higher")
-        limit += (limit - usual) * 5 / len(held_out)  # A few images show too little of the tail.
+        limit += (limit - usual) * 10 / len(held_out)  # A few images show too little of the tail.
         return self._replace(weights=weights, limit=np.array(limit + 1e-3, np.float32))
 
     def excess(self, features: np.ndarray, probabilities: np.ndarray) -> np.ndarray:

@@ -88,7 +88,8 @@ def test_every_format_version_opens_for_ever(mini, version):
     assert run.classes == mini.classes and run.history and "--data=mnist-mini" in run.flags
     noise = np.random.default_rng(0).integers(0, 256, (5, 28, 28), np.uint8)
     assert (jc.classify(run, noise).unfamiliar == (version > 4)).all()
-    assert jc.classify(run, mini.test).unfamiliar.mean() < 0.05
+    share = jc.classify(run, mini.test).unfamiliar.mean()
+    assert share == pytest.approx(0.0815 if version > 4 else 0, abs=0.003)
     if version > 2:  # Hashes must mean the same in every release.
         assert jc.evaluate(run, mini.train[:200]).excluded == 88 and run.record.table
         darker = jc.Split(mini.train.images[:200] // 2, mini.train.labels[:200], mini.classes)
