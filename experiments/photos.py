@@ -1,7 +1,7 @@
 """Accuracy and time on sets of photos, beside fastai, in Markdown tables.
 
     python experiments/photos.py --tables=A.csv,B.csv [--draws=5] [--fastai]
-        [--backbone=NAME] [--cifar=FOLDER]
+        [--flag=NAME=VALUE] [--cifar=FOLDER]
 
 A table has the columns file, label and split, and its files are in class folders. Draw 0 is the
 table itself. Each further draw keeps its test photos, and takes as many training photos again from
@@ -26,7 +26,7 @@ from measuring import JAXCNN, mean_and_spread, print_row, print_table_head, whol
 TABLES = flags.DEFINE_list("tables", [], "The tables of labels.")
 DRAWS = flags.DEFINE_integer("draws", 5, "Draws of training photos, for jaxcnn.")
 FASTAI = flags.DEFINE_boolean("fastai", False, "Also fine-tune with fastai, on draw 0.")
-BACKBONE = flags.DEFINE_string("backbone", None, "In place of the default's.")
+MORE = flags.DEFINE_multi_string("flag", [], "A flag for `jaxcnn train`, as in backbone=resnet18.")
 CIFAR = flags.DEFINE_string("cifar", None, "CIFAR-10, to train on 50 images of each class.")
 
 
@@ -45,8 +45,7 @@ def drawn(table: Path, draw: int, folder: Path) -> Path:
 def with_jaxcnn(table: Path, folder: Path) -> tuple[float, float]:
     """The test accuracy in %, and the seconds of `jaxcnn train`."""
     run, cache = folder / table.stem, str(folder / "cache")
-    backbone = [f"--backbone={BACKBONE.value}"] if BACKBONE.value else []
-    command = [*JAXCNN, "train", f"--data={table}", f"--out={run}", *backbone]
+    command = [*JAXCNN, "train", f"--data={table}", f"--out={run}", *(f"--{x}" for x in MORE.value)]
     seconds, _ = whole_process(command, JAXCNN_CACHE=cache)
     score = subprocess.run(
         [*JAXCNN, "evaluate", run, "--json"], env=os.environ | {"JAXCNN_CACHE": cache},
@@ -85,7 +84,7 @@ def few_of_cifar(source: str) -> None:
     for random in map(np.random.default_rng, range(DRAWS.value)):
         rows = np.concatenate([random.choice(own, 50, replace=False) for own in classes])
         data = jc.Dataset(whole.train[rows], whole.test)
-        run = jc.train(jc.recipe(None, data, backbone=BACKBONE.value), data)
+        run = jc.train(jc.recipe(None, data), data)
         scores.append(100 * jc.evaluate(run, data.test).accuracy)
     print(f"50 images a class of CIFAR-10: {mean_and_spread(scores)}%")
 

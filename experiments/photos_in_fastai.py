@@ -30,8 +30,9 @@ def main(table: str) -> None:
         splitter=lambda own: ([*range(len(own))], []), item_tfms=Resize(224, "squish"),
         batch_tfms=aug_transforms(),
     )  # fmt: skip
-    # It drops an epoch's last batch, so a handful of photos needs small batches too.
-    epochs, batch_size = (EPOCHS_OF_FEW, 6) if len(train) < FEW else (USUAL_EPOCHS, 16)
+    # Few photos get small batches and more epochs, so that there are about 70 steps or more.
+    epochs = EPOCHS_OF_FEW if len(train) < FEW else USUAL_EPOCHS
+    batch_size = min(max(len(train) // 18, 6), 16)
     loaders = block.dataloaders(train, bs=batch_size, num_workers=0)
     learner = vision_learner(loaders, "convnext_tiny.in12k_ft_in1k")
     learner.model.to(memory_format=torch.channels_last)
