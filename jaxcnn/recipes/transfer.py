@@ -14,7 +14,7 @@ from jaxcnn.zoo import BACKBONES
 PHOTOS_BACKBONE = "convnext_tiny"
 HEAD_EPOCHS = 10  # for a solved head that is also to be trained by steps
 _TRAINED = 0.6  # the least fraction of a backbone's arithmetic that fine-tuning trains
-_FINETUNING_WORK = 1.4e13  # multiply-adds: about four minutes on two cores
+_FINETUNING_WORK = 2.6e13  # multiply-adds: about seven minutes on two cores
 
 
 def photos(data: DatasetInfo) -> Config:
@@ -50,7 +50,7 @@ def finetuning(model: Layer, source: str, data: DatasetInfo) -> Config:
     return replace(
         solving(model, source, data), freeze=",".join(node.name for node in frozen),
         epochs=min(max(round(_FINETUNING_WORK / work, 1), 2), 12), keep_best=True, batch_size=16,
-        learning_rate=2.5e-4, label_smoothing=0.1, shift=min(data.shape[:2]) // 16, scale=0.15,
+        learning_rate=2e-4, label_smoothing=0.1, shift=min(data.shape[:2]) // 16, scale=0.15,
         jitter=0.25,
     )  # fmt: skip
 
