@@ -64,7 +64,7 @@ class Augment:
         check_fields(self)
 
     @staticmethod
-    def of(options: Mapping[str, Any]) -> "Augment":
+    def of(options: Mapping[str, Any]) -> Augment:
         """Pick the augmentation out of all the `options` of a training."""
         return Augment(**{x.name: options[x.name] for x in fields(Augment) if x.name in options})
 

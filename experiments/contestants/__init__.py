@@ -30,7 +30,7 @@ class Spec(NamedTuple):
     kind: str
     settings: dict[str, Any]
     input_shape: tuple[int, ...]
-    branches: list[list["Spec"]]
+    branches: list[list[Spec]]
 
 
 class Network(NamedTuple):

@@ -58,7 +58,7 @@ def _tar_members(path: Path) -> Iterator[tuple[str, int, IO[bytes]]]:
         for member in archive:
             try:
                 source = archive.extractfile(member)
-            except (KeyError, RecursionError):
+            except KeyError, RecursionError:
                 raise DataError(f"{member.name!r} links outside it; pack it with tar -h.") from None
             if source:
                 yield member.name, member.size, source

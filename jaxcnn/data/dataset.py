@@ -83,7 +83,7 @@ class Dataset:
         y_train: ArrayLike,
         x_test: ArrayLike | None = None,
         y_test: ArrayLike | None = None,
-    ) -> "Dataset":
+    ) -> Dataset:
         """Data from arrays in memory.
 
         Args:
@@ -106,7 +106,7 @@ class Dataset:
         return Dataset(train, Split(images, *number_classes(y_test), train.value_range))
 
     @staticmethod
-    def from_split(everything: Split, keep_range: bool = False) -> "Dataset":
+    def from_split(everything: Split, keep_range: bool = False) -> Dataset:
         """Hold out part of `everything`. The rest decide the value range, unless `keep_range`."""
         groups = find_groups(everything)
         held = holdout.for_testing(groups.keys, everything.labels)

@@ -134,7 +134,7 @@ def _write(decode: Callable[[], Generator], may_be_grey: bool, target: IO[bytes]
 
 def _decoded(
     files: Sequence[File], preprocess: Preprocess, earlier: Decoded | None
-) -> Generator[Decoded, None, None]:
+) -> Generator[Decoded]:
     """The pictures in order, a few at a time. Those that were decoded `earlier` are copied."""
     if earlier is None:
         yield from each_picture(files, partial(_examine, preprocess), _join)

@@ -48,7 +48,7 @@ class File(NamedTuple):
     content: np.ndarray | None = None  # in an archive
 
     @staticmethod
-    def at(path: Path) -> "File":
+    def at(path: Path) -> File:
         return _on_disk(os.path.dirname(path), (path.name,), path.stat())  # noqa: PTH120
 
     @property

@@ -18,7 +18,7 @@ class DatasetInfo:
     imbalance: float = 1.0  # the size of the largest class over that of the smallest
 
     @staticmethod
-    def of(data: Dataset) -> "DatasetInfo":
+    def of(data: Dataset) -> DatasetInfo:
         require_dataset(data)
         sizes = np.unique(data.train.labels, return_counts=True)[1]
         is_writing, imbalance = data.preprocess.pen is not None, float(sizes.max() / sizes.min())

@@ -46,7 +46,7 @@ class Manifest:
     @staticmethod
     def of_array(
         file: File, images: np.ndarray, labels: Any, split: Any, variable: str = "", **more: Any
-    ) -> "Manifest":
+    ) -> Manifest:
         """`labels` may be None, and `split` is one word for all the images, or one for each."""
         count, name = len(images), f"{file.path}:{variable}" if variable else file.path
         texts = np.full(count, "") if labels is None else as_names(labels)
@@ -70,7 +70,7 @@ class Manifest:
     def __len__(self) -> int:
         return len(self.names)
 
-    def __getitem__(self, mask: np.ndarray) -> "Manifest":
+    def __getitem__(self, mask: np.ndarray) -> Manifest:
         if mask.all():
             return self
         rows = np.flatnonzero(mask)

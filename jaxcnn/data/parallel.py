@@ -22,7 +22,7 @@ def each_picture(
     work: Callable[[bytes], Any],
     join: Callable[[list], Any] = list,
     failures: dict[int, str] | None = None,
-) -> Generator[Any, None, None]:
+) -> Generator[Any]:
     """`work` on each file's content, with the results joined in groups.
 
     Bad files are all named in one error; or else left out, and noted in `failures` by position.

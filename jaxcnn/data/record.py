@@ -20,7 +20,7 @@ class TrainingRecord:
     table: bytes = field(repr=False)  # the content of split.csv
 
     @staticmethod
-    def of(train: Split, val: list[Split], test: list[Split], table: bytes) -> "TrainingRecord":
+    def of(train: Split, val: list[Split], test: list[Split], table: bytes) -> TrainingRecord:
         def exact(splits: list[Split]) -> np.ndarray:
             return np.concatenate([np.empty(0, np.uint64), *(x.hashes["exact"] for x in splits)])
 
@@ -32,7 +32,7 @@ class TrainingRecord:
     def arrays(self) -> dict[str, np.ndarray]:
         return {name: value for name, value in vars(self).items() if name != "table"}
 
-    def after(self, earlier: "TrainingRecord") -> "TrainingRecord":
+    def after(self, earlier: TrainingRecord) -> TrainingRecord:
         """The record of a run that started from the weights of an `earlier` one."""
         is_new = ~np.isin(earlier.train, self.train)
         return replace(

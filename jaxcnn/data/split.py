@@ -73,7 +73,7 @@ class Split:
     def __len__(self) -> int:
         return len(self.labels)
 
-    def __getitem__(self, which: Any) -> "Split":
+    def __getitem__(self, which: Any) -> Split:
         rows = which if isinstance(which, slice) else np.atleast_1d(np.arange(len(self))[which])
         groups, keys = (x if x is None else x[rows] for x in (self.groups, self.keys))
         originals = None if self.originals is None else selected(self.originals, rows)
@@ -89,7 +89,7 @@ class Split:
         return f"<Split of {len(self)} images of shape {self.images.shape[1:]}>"
 
     @staticmethod
-    def joined(splits: Sequence["Split"]) -> "Split":
+    def joined(splits: Sequence[Split]) -> Split:
         """All the examples of splits that have the same classes and form."""
 
         def column(name: str) -> Any:
@@ -100,7 +100,7 @@ class Split:
 
         return replace(splits[0], **{x: column(x) for x in ("images", "labels", *_BY_ROW)})
 
-    def relabelled(self, classes: tuple[str, ...]) -> "Split":
+    def relabelled(self, classes: tuple[str, ...]) -> Split:
         """The same images, labelled by position in other `classes`, which are matched by name."""
         if classes == self.classes:
             return self
@@ -108,11 +108,11 @@ class Split:
         table = np.array([position.get(name, -1) for name in self.classes], int)
         return self._same_pictures(labels=table[self.labels], classes=classes)
 
-    def with_keys(self, keys: np.ndarray) -> "Split":
+    def with_keys(self, keys: np.ndarray) -> Split:
         """The same examples, which remember their `keys`."""
         return self._same_pictures(keys=keys)
 
-    def rescaled(self, value_range: Range | None, dtype: DTypeLike) -> "Split":
+    def rescaled(self, value_range: Range | None, dtype: DTypeLike) -> Split:
         """The same images, kept as training images of that `value_range` and `dtype` are."""
         if (value_range, dtype) == (self.value_range, self.images.dtype):
             return self
@@ -146,7 +146,7 @@ class Split:
         parts = map(np.ascontiguousarray, chunks(self.images))
         return np.fromiter((zlib.crc32(image) for part in parts for image in part), np.uint32)
 
-    def _same_pictures(self, **changes: Any) -> "Split":
+    def _same_pictures(self, **changes: Any) -> Split:
         split = replace(self, **changes)
         if "hashes" in vars(self):
             vars(split)["hashes"] = self.hashes

@@ -31,7 +31,7 @@ class Rows:
     def __len__(self) -> int:
         return len(self.numbers)
 
-    def __getitem__(self, which: Any) -> "Rows":
+    def __getitem__(self, which: Any) -> Rows:
         return Rows(self.numbers[which], self.cells[which])
 
 

@@ -15,7 +15,7 @@ Shape = tuple[int, ...]
 Key = Array | None  # for random draws, if the caller gave one
 Result = tuple[Array, Arrays]  # the outputs and the new state
 
-BUILT_IN: dict[str, type["Layer"]] = {}  # the layers that the notation knows, by name
+BUILT_IN: dict[str, type[Layer]] = {}  # the layers that the notation knows, by name
 
 
 @dataclass(frozen=True)

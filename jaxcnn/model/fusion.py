@@ -27,7 +27,7 @@ class Step:
 
     node: Node
     epilogue: Epilogue = _NOTHING
-    branches: tuple["Plan", ...] = ()
+    branches: tuple[Plan, ...] = ()
     adds_in_body: bool = False  # It is a Residual whose body's last step adds the shortcut.
     forks: bool = False  # It is the convolution that begins such a body.
     measures: bool = False  # It is a convolution that takes the moments for the next batch norm.

@@ -19,7 +19,7 @@ class Node:
 
     name: str
     layer: Layer
-    branches: tuple["Graph", ...] = ()
+    branches: tuple[Graph, ...] = ()
     frozen: bool = False  # Training changes none of its arrays, and it acts as in prediction.
 
     @property

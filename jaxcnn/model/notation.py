@@ -53,7 +53,7 @@ def _read(node: ast.expr, known: dict[str, type[Layer]]) -> Any:
         return layer(*arguments, **keywords)
     try:
         return ast.literal_eval(node)
-    except (ValueError, TypeError):
+    except ValueError, TypeError:
         source = ast.unparse(node)
         hint = "Put words in quotes, as in 'same', and brackets after a layer, as in Relu()."
         raise ModelError(f"{source} is neither a layer nor a plain value. {hint}") from None

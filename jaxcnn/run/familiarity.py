@@ -39,7 +39,7 @@ class Familiarity(NamedTuple):
     limit: np.ndarray  # of their weighted sum
 
     @staticmethod
-    def fit(features: np.ndarray, overlaid: np.ndarray | None = None) -> "Familiarity":
+    def fit(features: np.ndarray, overlaid: np.ndarray | None = None) -> Familiarity:
         """From the features of training images and, for handwriting, of `overlaid` pairs."""
         mean, deviation = features.mean(0), features.std(0)
         # A map that is dead on these few images must not be magnified without bound.
@@ -63,7 +63,7 @@ class Familiarity(NamedTuple):
         doubt = np.sort(probabilities, axis=1)[:, :-1].sum(1)
         return np.c_[residual, z @ self.overlap, np.log(doubt + 1e-9)]
 
-    def with_limit(self, held_out: np.ndarray) -> "Familiarity":
+    def with_limit(self, held_out: np.ndarray) -> Familiarity:
         """Scale the signs alike and set the limit, by those of ordinary held-out images."""
         usual, high = np.quantile(held_out, [0.5, 0.95], axis=0)
         weights = (self.weights / (high - usual + 1e-6)).astype(np.float32)

@@ -71,7 +71,7 @@ class Run:
         return vars(self) | {"_cache": {}}  # Compiled programs cannot be copied.
 
     @staticmethod
-    def for_data(model: Layer, params: Tree, state: Tree, data: Dataset) -> "Run":
+    def for_data(model: Layer, params: Tree, state: Tree, data: Dataset) -> Run:
         """Make a run of the `params` and `state` of a `model` that you have trained on `data`."""
         check_outputs(model, data)
         check_fit(model, params, state, data.shape)
@@ -83,7 +83,7 @@ class Run:
         """The lines of a flagfile that repeats the run."""
         return flag_lines(self.settings)
 
-    def with_handwriting(self, redraw: bool) -> "Run":
+    def with_handwriting(self, redraw: bool) -> Run:
         """A copy that does or does not `redraw` pictures as MNIST's digits are."""
         pen = self.preprocess.pen or Pen(box=max(1, round(min(self.input_shape[:2]) * 20 / 28)))
         return replace(self, preprocess=replace(self.preprocess, pen=pen if redraw else None))

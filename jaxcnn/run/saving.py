@@ -60,7 +60,7 @@ def load(folder: PathLike, layers: Iterable[type[Layer]] = ()) -> Run:
             raise RunError(f"There is no {WEIGHTS} here. {_other_runs(folder)}")
         try:
             history = tuple(Metrics(**json.loads(line)) for line in read_lines(folder / METRICS))
-        except (TypeError, ValueError):
+        except TypeError, ValueError:
             raise RunError(f"{METRICS} is damaged. Delete it to open the run without it.") from None
         arrays, metadata = unpack(folder / WEIGHTS, remedy="Copy it again.")
         model = parse_model(metadata["model"], layers)
@@ -88,7 +88,7 @@ def load_settings(folder: PathLike) -> Settings:
             return settings_from_flags(read_lines(folder / FLAGS))
         try:
             return dict(json.loads((folder / SETTINGS).read_bytes()))
-        except (TypeError, ValueError):
+        except TypeError, ValueError:
             raise RunError(f"{SETTINGS} is damaged. Delete it to go on without it.") from None
 
 

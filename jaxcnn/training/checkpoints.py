@@ -45,7 +45,7 @@ class Checkpoint(NamedTuple):
     def records(self) -> tuple[Metrics, ...]:
         return self.history.records(self.step)
 
-    def after(self, seconds: float) -> "Checkpoint":
+    def after(self, seconds: float) -> Checkpoint:
         return self._replace(seconds=self.seconds + seconds)
 
 

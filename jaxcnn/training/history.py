@@ -16,18 +16,18 @@ class History(NamedTuple):
     per_epoch: int  # steps
 
     @staticmethod
-    def empty(steps: int, per_epoch: int) -> "History":
+    def empty(steps: int, per_epoch: int) -> History:
         count = min(steps, _RECORDS)
         ends = np.arange(1, count + 1) * steps // count
         return History(ends, np.zeros((count, 2)), np.full(count, np.nan), per_epoch)
 
-    def with_metrics(self, first: int, metrics: np.ndarray) -> "History":
+    def with_metrics(self, first: int, metrics: np.ndarray) -> History:
         sums = self.sums.copy()
         # One by one, so that the sums do not depend on where a run was interrupted.
         np.add.at(sums, self.ends.searchsorted(first + np.arange(len(metrics)), "right"), metrics)
         return self._replace(sums=sums)
 
-    def with_validation(self, step: int, accuracy: float) -> "History":
+    def with_validation(self, step: int, accuracy: float) -> History:
         validation = self.validation.copy()
         np.fmax.at(validation, self.ends.searchsorted(step), accuracy)
         return self._replace(validation=validation)

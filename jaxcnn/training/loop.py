@@ -36,7 +36,7 @@ class Progress:
     epoch: float
     loss: float
     accuracy: float
-    _trainer: "Trainer" = field(repr=False)
+    _trainer: Trainer = field(repr=False)
     _now: Checkpoint = field(repr=False)
 
     @property

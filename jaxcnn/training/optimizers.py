@@ -25,7 +25,7 @@ def optimizer_for(config: Config, steps: int) -> optax.GradientTransformationExt
         return _named(replace(config, learning_rate=1, weight_decay=0), steps)
     try:
         hash(key := _arguments(config.optimizer))
-    except (TypeError, ValueError):  # It holds something that cannot be compared, such as an array.
+    except TypeError, ValueError:  # It holds something that cannot be compared, such as an array.
         key = config.optimizer
     return _seen.setdefault(key, optax.with_extra_args_support(config.optimizer))
 

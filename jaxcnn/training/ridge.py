@@ -147,7 +147,7 @@ class _Trial(NamedTuple):
     held_out: np.ndarray
 
     @staticmethod
-    def of(problem: _Dual | _Primal, labels: Any, is_scored: Any, penalty: float) -> "_Trial":
+    def of(problem: _Dual | _Primal, labels: Any, is_scored: Any, penalty: float) -> _Trial:
         scores = problem.held_out_scores(penalty)
         rows = np.random.default_rng(0).permutation(np.flatnonzero(is_scored))
         rows, weights = rows[: max(2000, _MOST_SCORES // scores.shape[1])], problem.weights

@@ -18,7 +18,7 @@ class Pen:
     aspect: float = 0.8  # the usual width of a symbol, for its height
 
     @staticmethod
-    def of(images: np.ndarray) -> "Pen | None":
+    def of(images: np.ndarray) -> Pen | None:
         """The pen that wrote these uint8 NHWC images, if they have that form."""
         if images.shape[3] != 1 or min(images.shape[1:3]) < 16:
             return None

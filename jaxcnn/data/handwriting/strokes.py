@@ -42,11 +42,11 @@ class Mark:
         """Its length in widths."""
         return len(self.contrast) / stroke_width(self.mask()) ** 2
 
-    def __or__(self, other: "Mark") -> "Mark":
+    def __or__(self, other: Mark) -> Mark:
         points, contrast = np.hstack([self.points, other.points]), [self.contrast, other.contrast]
         return Mark(points, np.concatenate(contrast), self.at_edge or other.at_edge)
 
-    def gaps(self, other: "Mark") -> np.ndarray:
+    def gaps(self, other: Mark) -> np.ndarray:
         """Between the two boxes, down and across; negative where they overlap."""
         return np.maximum(self.low, other.low) - np.minimum(self.high, other.high)
 

@@ -82,7 +82,7 @@ def _holds_masks(folder: tuple[str, ...], sample: File, folders: Container[tuple
     try:
         with sample.open() as source:
             pixels = decode(source.read()).pixels
-    except (OSError, DataError):  # It is reported when all are decoded.
+    except OSError, DataError:  # It is reported when all are decoded.
         return False
     counts = np.unique(pixels, return_counts=True)[1]
     return bool(np.sort(counts)[-12:].sum() > 0.8 * pixels.size)

@@ -58,7 +58,7 @@ def statement(instruction: str) -> None:
     current().lines.append(instruction)
 
 
-def call(name: str, result: str, *arguments: "Value") -> str:
+def call(name: str, result: str, *arguments: Value) -> str:
     """Call a function by name: one of this module's, another module's, or an LLVM intrinsic."""
     types = ", ".join(argument.type for argument in arguments)
     current().definitions.setdefault(name, f"declare {result} @{name}({types})")
@@ -70,7 +70,7 @@ def call(name: str, result: str, *arguments: "Value") -> str:
 
 
 @contextmanager
-def function(name: str, arguments: int, linkage: str = "") -> Iterator[list["Int"]]:
+def function(name: str, arguments: int, linkage: str = "") -> Iterator[list[Int]]:
     """Define a function that takes so many integers or addresses, and returns 0."""
     module, given = current(), [Int(f"%argument{index}") for index in range(arguments)]
     outer, module.lines = module.lines, []
@@ -96,11 +96,11 @@ class Value:
     def __and__(self, other: Self) -> Self:
         return type(self)(emit(f"and {self}, {other.name}"), self.type)
 
-    def with_constant(self, operation: str, number: int) -> "Value":
+    def with_constant(self, operation: str, number: int) -> Value:
         """For vectors of integers."""
         return Value(emit(f"{operation} {self}, splat (i32 {number})"), self.type)
 
-    def __invert__(self) -> "Value":
+    def __invert__(self) -> Value:
         return Value(emit(f"xor {self}, true"), self.type)
 
     def __or__(self, other: Self) -> Self:
@@ -114,34 +114,34 @@ class Int(Value):
     type: str = "i64"
 
     @staticmethod
-    def of(value: "Index") -> "Int":
+    def of(value: Index) -> Int:
         return value if isinstance(value, Int) else Int(str(int(value)))
 
-    def _with(self, operation: str, other: "Index", neutral: int | None = None) -> "Int":
+    def _with(self, operation: str, other: Index, neutral: int | None = None) -> Int:
         if other == neutral:
             return self
         return Int(emit(f"{operation} {self}, {Int.of(other).name}"))
 
-    def compare(self, relation: str, other: "Index") -> Value:
+    def compare(self, relation: str, other: Index) -> Value:
         return Value(emit(f"icmp {relation} {self}, {Int.of(other).name}"), "i1")
 
-    def __add__(self, other: "Index") -> "Int":
+    def __add__(self, other: Index) -> Int:
         return self._with("add nsw", other, neutral=0)
 
-    def __sub__(self, other: "Index") -> "Int":
+    def __sub__(self, other: Index) -> Int:
         return self._with("sub nsw", other, neutral=0)
 
-    def __rsub__(self, other: int) -> "Int":
+    def __rsub__(self, other: int) -> Int:
         return Int.of(other) - self
 
-    def __mul__(self, other: "Index") -> "Int":
+    def __mul__(self, other: Index) -> Int:
         return self._with("mul nsw", other, neutral=1)
 
-    def __floordiv__(self, other: "Index") -> "Int":
+    def __floordiv__(self, other: Index) -> Int:
         """For numbers that are not negative, like `%`."""
         return self._with("udiv", other, neutral=1)
 
-    def __mod__(self, other: "Index") -> "Int":
+    def __mod__(self, other: Index) -> Int:
         return self._with("urem", other)
 
     __radd__, __rmul__ = __add__, __mul__
@@ -178,7 +178,7 @@ class Vec(Value):
     """A register full of floats. A product and a sum may be rounded as one operation."""
 
     @staticmethod
-    def of(value: "Vec | Int | float") -> "Vec":
+    def of(value: Vec | Int | float) -> Vec:
         """The vector with this number in every lane."""
         if isinstance(value, Vec):
             return value
@@ -188,47 +188,47 @@ class Vec(Value):
         return Vec(f"splat (float 0x{bits:016X})", floats(lanes()))
 
     @staticmethod
-    def broadcast(scalar: str) -> "Vec":
+    def broadcast(scalar: str) -> Vec:
         one = emit(f"insertelement {floats(1)} poison, float {scalar}, i32 0")
         return shuffle(Vec(one, floats(1)), None, [0] * lanes())
 
-    def _with(self, operation: str, other: "Vec | float") -> "Vec":
+    def _with(self, operation: str, other: Vec | float) -> Vec:
         return Vec(emit(f"{operation} contract {self}, {Vec.of(other).name}"), self.type)
 
-    def compare(self, relation: str, other: "Vec | float") -> Value:
+    def compare(self, relation: str, other: Vec | float) -> Value:
         return Value(emit(f"fcmp {relation} {self}, {Vec.of(other).name}"), f"<{lanes()} x i1>")
 
-    def intrinsic(self, name: str, *others: "Vec | float") -> "Vec":
+    def intrinsic(self, name: str, *others: Vec | float) -> Vec:
         arguments = self, *map(Vec.of, others)
         return Vec(call(f"llvm.{name}.v{lanes()}f32", self.type, *arguments), self.type)
 
-    def __add__(self, other: "Vec | float") -> "Vec":
+    def __add__(self, other: Vec | float) -> Vec:
         return self._with("fadd", other)
 
-    def __sub__(self, other: "Vec | float") -> "Vec":
+    def __sub__(self, other: Vec | float) -> Vec:
         return self._with("fsub", other)
 
-    def __rsub__(self, other: float) -> "Vec":
+    def __rsub__(self, other: float) -> Vec:
         return Vec.of(other) - self
 
-    def __mul__(self, other: "Vec | float") -> "Vec":
+    def __mul__(self, other: Vec | float) -> Vec:
         return self._with("fmul", other)
 
-    def __truediv__(self, other: "Vec | float") -> "Vec":
+    def __truediv__(self, other: Vec | float) -> Vec:
         return self._with("fdiv", other)
 
-    def __rtruediv__(self, other: float) -> "Vec":
+    def __rtruediv__(self, other: float) -> Vec:
         return Vec.of(other) / self
 
-    def __lt__(self, other: "Vec | float") -> Value:
+    def __lt__(self, other: Vec | float) -> Value:
         return self.compare("olt", other)
 
-    def __gt__(self, other: "Vec | float") -> Value:
+    def __gt__(self, other: Vec | float) -> Value:
         return self.compare("ogt", other)
 
     __radd__, __rmul__ = __add__, __mul__
 
-    def fma(self, factor: "Vec | float", addend: "Vec | float") -> "Vec":
+    def fma(self, factor: Vec | float, addend: Vec | float) -> Vec:
         """self · factor + addend, always rounded once."""
         return self.intrinsic("fma", factor, addend)
 
@@ -238,25 +238,25 @@ class Vec(Value):
         return Value(emit(f"bitcast {self} to {integers}"), integers)
 
     @staticmethod
-    def from_bits(bits: Value) -> "Vec":
+    def from_bits(bits: Value) -> Vec:
         return Vec(emit(f"bitcast {bits} to {floats(lanes())}"), floats(lanes()))
 
-    def paired_with(self, other: "Vec") -> "Vec":
+    def paired_with(self, other: Vec) -> Vec:
         """Both rounded to bfloat16, which is a float's upper half, and put in one lane."""
         low, high = (vector.bits().with_constant("add", 0x8000) for vector in (self, other))
         return Vec.from_bits(low.with_constant("lshr", 16) | high.with_constant("and", -0x10000))
 
-    def dot_pairs(self, factor: "Vec", addend: "Vec") -> "Vec":
+    def dot_pairs(self, factor: Vec, addend: Vec) -> Vec:
         """As `fma`, for lanes that hold pairs: both products are added."""
         kind = f"<{2 * lanes()} x bfloat>"
         pairs = (Value(emit(f"bitcast {vector} to {kind}"), kind) for vector in (self, factor))
         return Vec(call("llvm.x86.avx512bf16.dpbf16ps.512", self.type, addend, *pairs), self.type)
 
-    def first(self, width: int) -> "Vec":
+    def first(self, width: int) -> Vec:
         """With zeros in all lanes but the first so many."""
         return shuffle(self, Vec.of(0), [i if i < width else lanes() for i in range(lanes())])
 
-    def sum(self) -> "Vec":
+    def sum(self) -> Vec:
         """The sum of the lanes, in every lane."""
         for bit in range(lanes().bit_length() - 1):
             self += shuffle(self, None, [lane ^ (1 << bit) for lane in range(lanes())])

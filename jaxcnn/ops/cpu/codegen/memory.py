@@ -46,10 +46,10 @@ class View:
     shift: int = 0  # more offset, kept apart so that it ends up inside the load instruction
 
     @staticmethod
-    def whole(buffer: str, shape: Sequence[int]) -> "View":
+    def whole(buffer: str, shape: Sequence[int]) -> View:
         return View(buffer, tuple(shape), tuple(prod(shape[i + 1 :]) for i in range(len(shape))))
 
-    def __getitem__(self, indices: Any) -> "View":
+    def __getitem__(self, indices: Any) -> View:
         """Each index is a number, a `Span`, `:` or `...`. Nothing checks that it is in bounds."""
         indices = list(indices) if type(indices) is tuple else [indices]
         gap = indices.index(...) if ... in indices else len(indices)
@@ -63,12 +63,12 @@ class View:
             view = view.moved(index * stride)
         return view.with_axes(*axes)
 
-    def moved(self, distance: Index) -> "View":
+    def moved(self, distance: Index) -> View:
         if isinstance(distance, Int):
             return View(self.buffer, self.shape, self.strides, distance + self.offset, self.shift)
         return View(self.buffer, self.shape, self.strides, self.offset, self.shift + distance)
 
-    def placed_at(self, *corner: Index) -> "View":
+    def placed_at(self, *corner: Index) -> View:
         """The same floats, with indices that begin at `corner` instead of at zero."""
         return self.moved(sum(index * -stride for index, stride in zip(corner, self.strides)))
 
@@ -76,12 +76,12 @@ class View:
     def axes(self) -> list[tuple[int, int]]:
         return list(zip(self.shape, self.strides))
 
-    def with_axes(self, *axes: tuple[int, int]) -> "View":
+    def with_axes(self, *axes: tuple[int, int]) -> View:
         """The view with the same first element and any (size, stride) axes."""
         shape, strides = zip(*axes) if axes else ((), ())
         return View(self.buffer, shape, strides, self.offset, self.shift)
 
-    def transposed(self, *order: int) -> "View":
+    def transposed(self, *order: int) -> View:
         return self.with_axes(*(self.axes[axis] for axis in order))
 
     def load(self, volatile: bool = False) -> Vec:

@@ -45,7 +45,7 @@ class Word:
     address: Int
     type: str = "i64"
 
-    def __getitem__(self, index: Index) -> "Word":
+    def __getitem__(self, index: Index) -> Word:
         return Word(self.address + index * 8)
 
     def _pointer(self) -> str:

@@ -26,7 +26,7 @@ class Transform(NamedTuple):
     across: np.ndarray
 
     @property
-    def transposed(self) -> "Transform":
+    def transposed(self) -> Transform:
         return Transform(self.down.T, self.across.T)
 
     def __call__(self, target: View, source: View, add: bool = False) -> None:
