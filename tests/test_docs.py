@@ -54,14 +54,15 @@ def test_links_lead_somewhere(page):
 
 
 @pytest.mark.parametrize("page", ["README.md", "docs/tutorial.md"])
-def test_a_newcomers_commands_run(page, command, digits, mini):
+def test_a_newcomers_commands_run(page, command, digits, mini, monkeypatch):
+    monkeypatch.setattr("jaxcnn.recipes.tuned._GENERAL_WORK", 1)
     shutil.copytree(digits, "runs/fast-1")
     write_pictures(Path("photos"), {"cats": 5, "dogs": 5})
     for name in "digit.jpg", "page.jpg":
         Image.fromarray(255 - mini.test.images[0, ..., 0]).resize((200, 200)).save(name)
     for arguments in commands(ROOT / page):
-        # The fixture has trained already; other tests start the server and fetch backbones.
-        if arguments != ["train"] and not {"draw", "--backbone=resnet50"} & {*arguments}:
+        # The fixture has trained already, and other tests start the server.
+        if arguments != ["train"] and "draw" not in arguments:
             status, _, error = command(*arguments)
             assert status == 0, error
 

@@ -13,6 +13,7 @@ from jaxcnn.zoo import BACKBONES
 
 PHOTOS_BACKBONE = "convnext_tiny"
 HEAD_EPOCHS = 10  # for a solved head that is also to be trained by steps
+_CONTINUING_WORK = 6e11  # multiply-adds in all forward passes: about ten seconds on two cores
 _TRAINED = 0.6  # the least fraction of a backbone's arithmetic that fine-tuning trains
 _FINETUNING_WORK = 2.6e13  # multiply-adds: about seven minutes on two cores
 
@@ -62,7 +63,10 @@ def continuing(model: Layer, source: str, data: DatasetInfo, freeze: str | None)
     if freeze == "body":
         epochs, rate, decay = max(10, round(640 / per_epoch)), 0.001, 0.0
     else:
-        epochs, rate, decay = min(max(2, round(100 / per_epoch)), 30), 0.0015, 0.01
+        # Rare classes are learned last, so a small network gets many more steps.
+        affordable = _CONTINUING_WORK / (summarize(model, data.shape).work * batch_size)
+        steps = min(max(affordable, 100), 1000)
+        epochs, rate, decay = min(max(2, round(steps / per_epoch)), 30), 0.0015, 0.01
     return Config(
         model, init_from=source, freeze=freeze, epochs=epochs, batch_size=batch_size,
         learning_rate=rate, weight_decay=decay, schedule="linear", warmup=0.1,
