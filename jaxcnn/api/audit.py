@@ -79,7 +79,7 @@ def _by_networks(data: Dataset, name: str | None) -> tuple[np.ndarray, np.ndarra
     examples, count = data.train, len(data.train)
     folds = ridge.assign_folds(examples.labels, data.train_groups, _NETWORKS)
     config = recipe(name, data, tta=False)
-    # Together they take as long as one training, and equal options let them compile only once.
+    # Equal sizes and options let them compile only once. Only `fast` can afford all its epochs.
     weights = resolved_weights(config.class_weights, examples)
     config = replace(
         config, epochs=config.epochs / (1 if name == "fast" else 2), class_weights=weights
@@ -87,10 +87,8 @@ def _by_networks(data: Dataset, name: str | None) -> tuple[np.ndarray, np.ndarra
     size = count - np.bincount(folds).max()
     log_probabilities, strangeness = np.zeros((count, len(data.classes))), np.zeros(count)
     for fold in np.unique(folds) if size else ():
-        held, others = (
-            folds == fold,
-            np.random.default_rng(0).permutation(np.flatnonzero(folds != fold)),
-        )
+        held = folds == fold
+        others = np.random.default_rng(0).permutation(np.flatnonzero(~held))
         part = replace(data, train=examples[np.sort(others[:size])])
         manager = CheckpointManager(None, {}, resume=False, interval=None)
         trainer = Trainer(Setup(config, *pretrained_for(config, part), tuned=None), config, manager)

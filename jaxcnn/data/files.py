@@ -26,7 +26,7 @@ log = logging.getLogger(__name__)
 _LITTER = {"__macosx", "__pycache__", "thumbs.db", "desktop.ini", "$recycle.bin", "@eadir"}
 _RUN_FILES = (
     *("config.json", "config.flags", "metrics.jsonl", "split.csv", "report.html", "tensorboard"),
-    *("model.safetensors", "checkpoint.safetensors", "model.onnx"),
+    *("model.safetensors", "checkpoint.safetensors", "model.onnx", "model_predict.py"),
 )
 _SUFFIXES = "jpg jpeg jpe jfif png webp tif tiff bmp gif pbm pgm ppm pnm jp2 tga avif heic heif"
 PICTURES = frozenset(_SUFFIXES.split())

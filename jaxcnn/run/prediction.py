@@ -90,11 +90,9 @@ def read_images(
     if disputed := set.union(*errors) - set.intersection(*errors):
         raise RunError(min(disputed))
     prepared = {way: inputs.images for way, inputs in zip(ways, each)}
-    return replace(
-        next((x for way, x in zip(ways, each) if way.pen), each[0]),
-        images=each[0].images,
-        prepared=prepared,
-    )
+    # Only a run for handwriting examines the pages.
+    examined = next((inputs for way, inputs in zip(ways, each) if way.pen), each[0])
+    return replace(examined, images=each[0].images, prepared=prepared)
 
 
 def members(runs: Runs) -> Sequence[Run]:

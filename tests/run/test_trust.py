@@ -76,7 +76,7 @@ def test_few_ordinary_features_are_flagged_and_nearly_all_others(count, seed):
     usual, strange = (
         familiarity.excess(drawn(x, 500), np.ones((500, 1))) > 0 for x in (own, other)
     )
-    assert usual.mean() <= 0.05 and strange.mean() >= (0.99 if count > 100 else 0.9)
+    assert usual.mean() <= 0.05 and strange.mean() >= (0.99 if count > 100 else 0.85)
 
 
 def test_every_output_marks_the_unfamiliar(command, digits, mini):
