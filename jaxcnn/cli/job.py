@@ -38,8 +38,8 @@ def read_job(
 ) -> tuple[str, jc.Config, jc.Dataset]:
     """A name for the job, its config and its data."""
     options = pick(flags, jc.Config)
-    # A sweep varies the learning rate, which bears on the choice of a recipe.
     deciding: dict[str, Any] = {"finetune": finetune} | options
+    # A sweep varies the learning rate, which bears on the choice of a recipe.
     deciding |= {"learning_rate": None} if for_sweep else {}
     dataset = jc.load_data_for(
         recipe, data, backbone=backbone, validation=validation, resume_from=out if resume else None,

@@ -58,10 +58,11 @@ class Builder:
     def _node(self, kind: str, inputs: list[str], attributes: dict[str, Any]) -> str:
         """What is in the graph already is not computed twice."""
         node = helper.make_node(kind, inputs, [], **attributes)
-        name = f"{kind.lower()}_{len(self.nodes)}"
-        if (found := self._outputs.setdefault(node.SerializeToString(), name)) == name:
-            self.nodes.append(helper.make_node(kind, inputs, [name], name, **attributes))
-        return found
+        if (key := node.SerializeToString()) not in self._outputs:
+            node.name = self._outputs[key] = f"{kind.lower()}_{len(self.nodes)}"
+            node.output.append(node.name)
+            self.nodes.append(node)
+        return self._outputs[key]
 
     def take(self, name: str, value: Tensor, width: int) -> Any:
         """What has been added since the last call, as a graph with `value` as its output `name`."""

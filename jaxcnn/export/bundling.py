@@ -16,8 +16,7 @@ def bundled(module: str, without: Collection[str] = ()) -> str:
     The modules `without` are left out, for branches that the script will never take.
     """
     kept: dict[str, tuple[str, ast.stmt]] = {}  # by name; each comes after those that it uses
-    foreign, seen = set[str](), {(module, name) for name in _definitions(module)}
-    attributes = set[str]()
+    foreign, attributes = set[str](), set[str]()
 
     def use(home: str, name: str) -> None:
         if (

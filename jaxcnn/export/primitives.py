@@ -116,14 +116,14 @@ def _conv(graph: Builder, inputs: list, shapes: list, **settings: Any) -> Tensor
     )  # fmt: skip
 
 
-def _pool(operator: str, graph: Builder, x: Tensor, settings: dict, **extra: Any) -> Tensor:
+def _pool(operator: str, graph: Builder, x: Tensor, settings: dict) -> Tensor:
     window, strides = settings["window_dimensions"], settings["window_strides"]
     ones = {*window[::3], *strides[::3], *settings["base_dilation"], *settings["window_dilation"]}
     if len(window) != 4 or ones != {1}:
         raise _UnsupportedError("reduce_window in this form")
     return graph.add(
         operator, x, channels_first=True, kernel_shape=window[1:3], strides=strides[1:3],
-        pads=_pads(settings["padding"][1:3]), **extra,
+        pads=_pads(settings["padding"][1:3]),
     )  # fmt: skip
 
 

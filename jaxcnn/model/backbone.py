@@ -10,13 +10,12 @@ from jaxcnn.model.summary import summarize
 
 
 def has_head(graph: Graph) -> bool:
-    return any(isinstance(node.layer, Conv | Dense) for node in graph)
+    return bool(_weighted_places(graph))
 
 
 def head_start(graph: Graph) -> int:
     """The position of the last Dense or Conv, which gives each class its logit."""
-    places = [place for place, node in enumerate(graph) if isinstance(node.layer, Conv | Dense)]
-    if not places:
+    if not (places := _weighted_places(graph)):
         raise ModelError("The model has no last Dense or Conv outside Residual and Parallel.")
     return places[-1]
 
@@ -54,6 +53,10 @@ def split_frozen(model: Layer, shape: Shape) -> tuple[Subgraph, Subgraph]:
     changes = (any(part.name not in fixed for part in all_nodes((node,))) for node in graph)
     place = next((place for place, does in enumerate(changes) if does), 0)
     return Subgraph(graph[:place]), Subgraph(graph[place:])
+
+
+def _weighted_places(graph: Graph) -> list[int]:
+    return [place for place, node in enumerate(graph) if isinstance(node.layer, Conv | Dense)]
 
 
 def _marked(graph: Graph, names: Collection[str], inside: bool) -> Graph:
